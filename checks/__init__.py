@@ -1,0 +1,1 @@
+"""The built-in checks: pure functions from facts to findings, one file a topic."""

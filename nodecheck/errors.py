@@ -1,0 +1,15 @@
+"""The one error that users see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Bad usage or unreadable input. The message names the cause; the command exits with 2."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str], hint: str = "") -> InputError:
+    """The error for a misspelt name, with the nearest right one."""
+    nearest = get_close_matches(name, list(known), n=1, cutoff=0.6)
+    suggestion = f"Did you mean {nearest[0]!r}?" if nearest else hint
+    return InputError(f"unknown {kind} {name!r}. {suggestion}".strip())

@@ -1,0 +1,1 @@
+"""What is known of hardware and NCCL, as tables and pure functions that checks and measurements share."""

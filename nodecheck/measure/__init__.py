@@ -1,0 +1,1 @@
+"""Which hosts to measure together next, and the running of those rounds."""

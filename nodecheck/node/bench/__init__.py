@@ -1,0 +1,1 @@
+"""Measurements that run on a node."""

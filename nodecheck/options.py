@@ -1,0 +1,43 @@
+"""What a user asks of a run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+Level = Literal["quick", "standard", "deep"]
+TransportName = Literal["ssh", "paramiko", "slurm", "torchrun"]
+
+
+@dataclass(frozen=True)
+class Host:
+    """One entry of a host list. A host is its user, address and port."""
+
+    name: str  # as the user wrote it: the key of its facts and findings
+    address: str
+    user: str | None = None
+    port: int | None = None
+    slots: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    """How hosts are reached."""
+
+    transport: TransportName | None = None  # None: OpenSSH, or paramiko where there is no `ssh`
+    via: str | None = None
+    wrap: str | None = None
+    python: str | None = None
+    identity: str | None = None
+    ssh_options: Sequence[str] = ()
+    fanout: int = 64
+    timeout: float = 30.0  # the most that one host may take for one step
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What is checked and measured."""
+
+    level: Level = "standard"
+    env: Mapping[str, str] = field(default_factory=dict)
+    env_file: str | None = None
+    max_pairs: int | None = None

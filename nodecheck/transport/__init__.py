@@ -1,0 +1,1 @@
+"""Ways to open all hosts and carry messages addressed by host."""

@@ -1,0 +1,1 @@
+"""One Markdown page a cause."""
