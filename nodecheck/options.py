@@ -1,7 +1,7 @@
 """What a user asks of a run."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 Level = Literal["quick", "standard", "deep"]
@@ -38,6 +38,4 @@ class Plan:
     """What is checked and measured."""
 
     level: Level = "standard"
-    env: Mapping[str, str] = field(default_factory=dict)
-    env_file: str | None = None
     max_pairs: int | None = None

@@ -1,0 +1,118 @@
+"""The one door between probes and the machine, so that the same probes run on synthetic machines."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nodecheck.node.progress import stage
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from nodecheck.node.facts.shape import Setting
+
+MAX_FILE_BYTES = 1 << 22
+
+
+class Space(NamedTuple):
+    total: int
+    free: int
+
+
+class Machine:
+    """Files under a root, and the few things that no file tells. What cannot be read is `None` or empty."""
+
+    def __init__(self, root: str = "", job_env: Iterable[Setting] = ()) -> None:
+        self.root = root
+        self.job_env = {setting.name: setting for setting in job_env}
+
+    def read_bytes(self, path: str, limit: int = MAX_FILE_BYTES) -> bytes | None:
+        stage("reading " + path)
+        try:
+            with open(self.root + path, "rb") as file:
+                return file.read(limit)
+        except OSError:
+            return None
+
+    def read(self, path: str) -> str | None:
+        """The file's text, without the white space around it."""
+        content = self.read_bytes(path)
+        return None if content is None else content.decode(errors="replace").strip()
+
+    def read_int(self, path: str, base: int = 10) -> int | None:
+        try:
+            return int(self.read(path) or "", base)
+        except ValueError:
+            return None
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return sorted(os.listdir(self.root + folder))
+        except OSError:
+            return []
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self.root + path)
+
+    def resolve(self, path: str) -> str | None:
+        """Where a path leads once its links are followed."""
+        return os.path.realpath(self.root + path)[len(self.root) :] if self.exists(path) else None
+
+    def can_use(self, path: str) -> bool:
+        """Whether this user may read and write a device node."""
+        return os.access(self.root + path, os.R_OK | os.W_OK)
+
+    def space(self, path: str) -> Space | None:
+        stage("sizing " + path)
+        try:
+            found = os.statvfs(self.root + path)
+        except OSError:
+            return None
+        return Space(found.f_blocks * found.f_frsize, found.f_bavail * found.f_frsize)
+
+    def environ(self) -> dict[str, str]:
+        """The node's own environment. Facts keep only names on an allow-list: the rest may be secrets."""
+        return dict(os.environ)
+
+    def variable(self, name: str) -> str | None:
+        """A variable as the job will see it."""
+        return self.job_env[name].value if name in self.job_env else self.environ().get(name)
+
+    def limit(self, name: str) -> tuple[int, int]:
+        """The soft and hard value of a limit such as "MEMLOCK"; -1 is unlimited."""
+        import resource
+
+        soft, hard = resource.getrlimit(getattr(resource, "RLIMIT_" + name))
+        return (-1 if soft == resource.RLIM_INFINITY else soft, -1 if hard == resource.RLIM_INFINITY else hard)
+
+    def affinity(self) -> list[int] | None:
+        return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+
+    def uname(self) -> os.uname_result:
+        return os.uname()
+
+    def uid(self) -> int:
+        return os.getuid()
+
+    def now(self) -> float:
+        return time.time()
+
+    def has_library(self, name: str) -> bool:
+        import ctypes
+
+        stage("loading " + name)
+        try:
+            ctypes.CDLL(name)
+        except OSError:
+            return False
+        return True
+
+    def nvml(self) -> Any | None:
+        """The `pynvml` module, where the driver's library is installed."""
+        if not self.has_library("libnvidia-ml.so.1"):
+            return None
+        import pynvml
+
+        return pynvml
