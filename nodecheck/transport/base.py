@@ -1,0 +1,86 @@
+"""What every transport does: start one shell script on all hosts, and carry lines to and from it."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from nodecheck.options import Host
+
+Obstacle = Literal[
+    "unresolvable",  # the name has no address
+    "refused",  # nothing listens on the port
+    "down",  # no route, or no reply
+    "silent",  # it took the connection or the job, and never answered
+    "key-refused",
+    "host-key-unknown",
+    "host-key-changed",
+    "login-failed",  # anything else that kept the script from starting
+]
+
+LONGEST_LINE = 1 << 16
+
+
+class Launch(Protocol):
+    """What is started on each host."""
+
+    @property
+    def token(self) -> bytes:
+        """The random word that marks each line of ours, as against a banner's."""
+
+    def script(self, address: str = "-") -> str:
+        """A POSIX shell script that serves on stdin and stdout until stdin closes. It includes `--wrap`.
+
+        On a shared channel, run it as `sh -c SCRIPT`; `address` is then a shell word that gives the host's name on
+        the node, such as `"$SLURMD_NODENAME"`. The node tags its replies with it and ignores lines for others.
+        Replies are under 1000 bytes a line, so `srun` does not mix them.
+        """
+
+
+class Listener(Protocol):
+    """Where a transport reports, from any thread. Hosts go by `Host.name`."""
+
+    def started(self, host: str) -> None:
+        """The login has begun, or begun again: the host's time-out runs from now. Required for every host."""
+
+    def heard(self, line: bytes, host: str | None = None) -> None:
+        """A line that a node printed, ours or not. Without `host`, the line's own tag says whose it is."""
+
+    def ended(self, host: str, detail: str, obstacle: Obstacle | None = None) -> None:
+        """Nothing more will come from the host. `obstacle` is given where the transport knows why it never got in."""
+
+
+class Transport(Protocol):
+    """A way to all hosts. Only `close` may block. `send` and `drop` are called from any thread, a listener's too."""
+
+    @property
+    def shared(self) -> bool:
+        """Whether every node receives every line, in order and from the first, as with the one stdin of `srun`."""
+
+    def describe(self, hosts: Sequence[Host]) -> list[str]:
+        """What `open` would run, for `--dry-run`. Connects to nothing."""
+
+    def open(self, hosts: Sequence[Host], launch: Launch, listener: Listener) -> None:
+        """Begin to start the script on every host. Raises InputError if the transport cannot be used at all."""
+
+    def send(self, host: str | None, line: bytes) -> None:
+        """Queue a line, with its address and newline, for the script's stdin. None, if shared, is every host."""
+
+    def drop(self, host: str) -> None:
+        """The host was given up: free what is held for it."""
+
+    def close(self) -> None:
+        """Close every stdin, wait a moment for the scripts to end, and leave nothing running here."""
+
+
+class LineSplitter:
+    """Cuts a stream into lines. A line without end is cut too, so that no node can fill our memory."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The lines that `data` completes, without newlines. Empty data ends the stream."""
+        *lines, self._rest = (self._rest + data).split(b"\n")
+        if self._rest and (not data or len(self._rest) > LONGEST_LINE):
+            lines.append(self._rest)
+            self._rest = b""
+        return lines
