@@ -1,0 +1,105 @@
+"""What each GPU model should have. The figures are from datasheets; GB/s is one direction."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from nodecheck.node.facts.gpu import Gpu
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # "H100 PCIe"
+    family: str  # "H100"
+    # "board": the links are wired, so all must be up. "optional": they need a bridge, or a neighbour.
+    nvlink: Literal["board", "optional", "none"]
+    links: int
+    link_speed: float  # GB/s of payload; the driver reports a raw rate up to 7% higher
+    pcie_generation: int | None  # None: it reaches the CPU over NVLink-C2C
+    memory_speed: float  # GB/s
+    tflops: float  # dense bf16; fp16 on V100
+    verified: bool = True  # False: its link count or PCIe generation is hearsay, and fails no host
+
+    @property
+    def nvlink_speed(self) -> float:
+        """GB/s over all its links."""
+        return self.links * self.link_speed
+
+
+# Each model with the words, beside its family's, that pick it. A family's first match wins; its last is the usual one.
+_MODELS: tuple[tuple[str, Model], ...] = (
+    ("PCIE", Model("V100 PCIe", "V100", "none", 0, 0, 3, 900, 112)),
+    ("", Model("V100", "V100", "board", 6, 25, 3, 900, 125)),
+    ("PCIE 40GB", Model("A100 PCIe 40GB", "A100", "optional", 12, 25, 4, 1555, 312)),
+    ("PCIE", Model("A100 PCIe", "A100", "optional", 12, 25, 4, 1935, 312)),
+    ("40GB", Model("A100 40GB", "A100", "board", 12, 25, 4, 1555, 312)),
+    ("", Model("A100", "A100", "board", 12, 25, 4, 2039, 312)),
+    ("", Model("A800", "A800", "board", 8, 25, 4, 2039, 312)),
+    ("PCIE", Model("H100 PCIe", "H100", "optional", 12, 25, 5, 2000, 756, verified=False)),
+    ("NVL", Model("H100 NVL", "H100", "optional", 12, 25, 5, 3900, 835, verified=False)),
+    ("", Model("H100", "H100", "board", 18, 25, 5, 3350, 989)),
+    ("", Model("H800", "H800", "board", 8, 25, 5, 3350, 989)),
+    ("3E", Model("H20-3e", "H20", "board", 18, 25, 5, 4800, 148)),
+    ("", Model("H20", "H20", "board", 18, 25, 5, 4000, 148)),
+    ("NVL", Model("H200 NVL", "H200", "optional", 18, 25, 5, 4800, 835, verified=False)),
+    ("", Model("H200", "H200", "board", 18, 25, 5, 4800, 989)),
+    ("HBM3E", Model("GH200 HBM3e", "GH200", "optional", 18, 25, None, 4800, 989, verified=False)),
+    ("", Model("GH200", "GH200", "optional", 18, 25, None, 4000, 989, verified=False)),
+    ("", Model("B200", "B200", "board", 18, 50, 5, 8000, 2250)),
+    ("", Model("GB200", "GB200", "board", 18, 50, None, 8000, 2500)),
+    ("", Model("B300", "B300", "board", 18, 50, 6, 8000, 2250, verified=False)),
+    ("", Model("L40S", "L40S", "none", 0, 0, 4, 864, 362)),
+    ("", Model("L4", "L4", "none", 0, 0, 4, 300, 121)),
+    ("", Model("A10", "A10", "none", 0, 0, 4, 600, 125)),
+    ("", Model("RTX A6000", "A6000", "optional", 4, 14.06, 4, 768, 155, verified=False)),
+    ("", Model("RTX 4090", "4090", "none", 0, 0, 4, 1008, 165)),
+    ("", Model("RTX 5090", "5090", "none", 0, 0, 5, 1792, 210)),
+)
+MODELS = tuple(model for _, model in _MODELS)
+
+# Words that make another product of a known family: one that is not in the table is unknown, not its cousin.
+_OTHER_PRODUCT = re.compile(r"PCIE|NVL|LAPTOP|MIG|GRID|ACTIVE|CNX|D|LS|\d+[ABCQ]")
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[A-Z0-9]+", re.sub(r"RTX|^\d+ ?X", " ", name.upper()))
+
+
+@lru_cache(maxsize=256)
+def model_of(name: str | None) -> Model | None:
+    """The model behind a name, as the driver writes it ("NVIDIA A100-SXM4-40GB") or as people do ("8xh100")."""
+    words = set(_words(name or ""))
+    for needed, model in _MODELS:
+        if words >= {model.family, *needed.split()}:
+            return None if any(map(_OTHER_PRODUCT.fullmatch, words - set(needed.split()))) else model
+    return None
+
+
+@lru_cache(maxsize=256)
+def is_named(name: str, wanted: str) -> bool:
+    """Whether a GPU is what someone asked for: an "H100 PCIe" is an "H100", but no "H100 SXM"."""
+    model = model_of(name)
+    words = {*_words(name), *(_words(model.name) if model else ())}
+    on_board = model is not None and model.nvlink == "board"
+    return all(word in words or (on_board and word.startswith("SXM")) for word in _words(wanted))
+
+
+def gpu_label(gpus: Iterable[Gpu]) -> str:
+    """The subject of a finding: `GPU 3`, `GPU 0-2,7`; by bus id where a paste gives no index."""
+    gpus = list(gpus)
+    indices = numbers(gpu.index for gpu in gpus if gpu.index is not None)
+    others = [gpu.bus_id for gpu in gpus if gpu.index is None and gpu.bus_id]
+    return f"GPU {','.join(filter(None, [indices, *others]))}".strip()
+
+
+def numbers(values: Iterable[int]) -> str:
+    """`0-2,7`."""
+    runs: list[list[int]] = []
+    for value in sorted(set(values)):
+        if runs and runs[-1][1] == value - 1:
+            runs[-1][1] = value
+        else:
+            runs.append([value, value])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -1,0 +1,157 @@
+"""How far GPUs and NICs are from each other, and what the PCIe links between them carry."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from nodecheck.node.facts.gpu import SWITCH, Gpu, Gpus, Place, Topology
+from nodecheck.node.facts.pci import Pci, PciDevice
+
+DISTANCES = ("PIX", "PXB", "PHB", "NODE", "SYS")  # the nearest first
+NEAR = ("PIX", "PXB")  # under one root port: as far as NCCL takes GPUDirect RDMA by default
+
+_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}
+_LANE = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.97, 5: 3.94, 6: 7.56}  # GB/s
+
+
+class Link(NamedTuple):
+    generation: int
+    width: int
+
+    @property
+    def bandwidth(self) -> float:
+        """GB/s on the wire, one direction."""
+        return _LANE.get(self.generation, 0.0) * self.width
+
+    def __str__(self) -> str:
+        return f"Gen{self.generation} x{self.width}"
+
+
+@lru_cache(maxsize=256)
+def link_of(speed: float | None, width: int | None) -> Link | None:
+    """A link from GT/s and lanes."""
+    return Link(_GENERATIONS[speed], width) if speed in _GENERATIONS and width and width <= 32 else None
+
+
+class Tree:
+    """A host's PCI devices by address."""
+
+    def __init__(self, pci: Pci) -> None:
+        self.devices = {device.address: device for device in pci.devices if device.address}
+
+    def get(self, address: str | None) -> PciDevice | None:
+        return self.devices.get(address or "")
+
+    def path(self, device: PciDevice) -> list[PciDevice]:
+        """A device and the bridges above it, the root port last."""
+        path = [device]
+        while len(path) < 32 and (above := self.devices.get(path[-1].parent or "")):
+            path.append(above)
+        return path
+
+    def hops(self, device: PciDevice) -> Iterator[tuple[PciDevice, PciDevice | None]]:
+        """Each real link from a device to the root, as its lower and upper end. A switch has none inside."""
+        for lower in self.path(device):
+            if lower is device or lower.upstream:
+                yield lower, self.get(lower.parent)
+
+    def narrowest(self, device: PciDevice, guest: bool = False) -> tuple[Link, PciDevice] | None:
+        """The link that bounds a device's traffic to the root, and its lower end.
+
+        A GPU's own link slows down at idle, so its speed counts as the most that both ends allow. A guest's bridges are
+        made up, so there only the device counts.
+        """
+        links = []
+        for lower, upper in [(device, None)] if guest else self.hops(device):
+            best = ceiling(lower, upper)
+            link = link_of(lower.speed, lower.width)
+            if best and device.kind == "gpu":
+                link = Link(best.generation, link.width if link else best.width)
+            if link := link or best:
+                links.append((link, lower))
+        return min(links, key=lambda pair: pair[0].bandwidth, default=None)
+
+
+def ceiling(lower: PciDevice, upper: PciDevice | None) -> Link | None:
+    """The most that the two ends of a link allow."""
+    own = link_of(lower.max_speed, lower.max_width)
+    slot = upper and link_of(upper.max_speed, upper.max_width)
+    return Link(min(own.generation, slot.generation), min(own.width, slot.width)) if own and slot else own
+
+
+class _Spot(NamedTuple):
+    above: tuple[str, ...]  # the host bridge first
+    numa_node: int | None
+
+
+def _spot(tree: Tree, device: PciDevice | None) -> _Spot | None:
+    if device is None:
+        return None
+    above = tuple(step.parent or "" for step in reversed(tree.path(device)))
+    return _Spot(above, device.numa_node) if above[0].startswith("pci") else None
+
+
+def _distance(one: _Spot | None, other: _Spot | None) -> str | None:
+    if one is None or other is None:
+        return None
+    shared = next(
+        (depth for depth, (a, b) in enumerate(zip(one.above, other.above, strict=False)) if a != b),
+        min(len(one.above), len(other.above)),
+    )
+    if shared > 1:
+        return "PIX" if max(len(one.above), len(other.above)) - shared <= 1 else "PXB"
+    if one.numa_node != other.numa_node:
+        return "SYS"
+    return "PHB" if shared else "NODE"
+
+
+def distance(tree: Tree, one: str | None, other: str | None) -> str | None:
+    """PIX to SYS between two PCI addresses, as `nvidia-smi topo -m` names them."""
+    return _distance(_spot(tree, tree.get(one)), _spot(tree, tree.get(other)))
+
+
+@lru_cache(maxsize=1024)  # hosts of one kind have the same tree
+def _distances(origin: _Spot | None, others: tuple[_Spot | None, ...]) -> tuple[str | None, ...]:
+    return tuple(_distance(origin, other) for other in others)
+
+
+def nvlinks_between(one: Gpu, other: Gpu) -> int:
+    if one.nvlinks is None or other.nvlinks is None:
+        return 0
+    switched = min(one.nvlinks.peers.get(SWITCH, 0), other.nvlinks.peers.get(SWITCH, 0))
+    return switched + one.nvlinks.peers.get(other.bus_id or "", 0)
+
+
+def topology_of(gpus: Gpus | None, pci: Pci | None, pasted: Topology | None = None) -> Topology | None:
+    """The matrix of `nvidia-smi topo -m`: as pasted, or from the PCI tree. Its NICs are the RDMA adapters."""
+    if pasted or not gpus or not pci or not gpus.devices:
+        return pasted
+    known = pci.__dict__.get("_topology")  # several checks ask for it
+    if known is None or known[0] is not gpus:
+        known = pci.__dict__["_topology"] = (gpus, _derive(gpus.devices, Tree(pci)))
+    topology: Topology = known[1]
+    return topology
+
+
+def _derive(gpus: list[Gpu], tree: Tree) -> Topology:
+    nics = {device.name: device for device in tree.devices.values() if device.rdma and device.name}
+    nic_spots = tuple(_spot(tree, nic) for nic in nics.values())
+    gpu_spots = tuple(_spot(tree, tree.get(gpu.bus_id)) for gpu in gpus)
+    places = []
+    for position, (gpu, spot) in enumerate(zip(gpus, gpu_spots, strict=True)):
+        to_gpus = [
+            "X" if other is gpu else f"NV{links}" if (links := nvlinks_between(gpu, other)) else label or "?"
+            for other, label in zip(gpus, _distances(spot, gpu_spots), strict=True)
+        ]
+        to_nics = {name: label for name, label in zip(nics, _distances(spot, nic_spots), strict=True) if label}
+        node = spot.numa_node if spot and spot.numa_node is not None else gpu.numa_node
+        places.append(Place(position if gpu.index is None else gpu.index, to_gpus, to_nics, node, gpu.cpus, gpu.at))
+    return Topology(places)
+
+
+def nearest_nics(place: Place, among: Iterable[str] | None = None) -> tuple[str | None, list[str]]:
+    """The least distance from a GPU to a NIC, and the NICs at that distance: `("PIX", ["mlx5_0"])`."""
+    nics: Mapping[str, str] = place.nics if among is None else {n: place.nics[n] for n in among if n in place.nics}
+    labels = set(nics.values())
+    best = next((label for label in DISTANCES if label in labels), None)
+    return best, [name for name, label in nics.items() if label == best]
