@@ -1,0 +1,67 @@
+"""RDMA ports: InfiniBand, RoCE and EFA. A paste fills in only part of each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from nodecheck.node.facts import HostFact
+
+
+@dataclass
+class Gid:
+    """A used slot of a RoCE port's address table."""
+
+    index: int
+    address: str  # "10.0.0.1" where it maps an IPv4 address; else IPv6 in lower case: "fe80:0000:..."
+    version: int | None = None  # of RoCE: 1 or 2
+
+
+@dataclass
+class Port:
+    """One port, with what is known of its adapter. `device` and `number` identify it."""
+
+    device: str  # "mlx5_0"
+    number: int = 1
+    state: str | None = None  # as in sysfs: "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"
+    physical: str | None = None  # as in sysfs: "LinkUp", "Polling", "Disabled"
+    gbps: float | None = None  # meaningless while the port is down
+    link_layer: str | None = None  # "InfiniBand", "Ethernet" (RoCE) or "Unknown" (EFA)
+    sm_lid: int | None = None
+    mtu: int | None = None  # of RDMA, 256 to 4096 bytes
+    netdev: str | None = None
+    netdev_up: bool | None = None  # ibdev2netdev shows this, not the port's state
+    gids: list[Gid] | None = None  # RoCE only
+    counters: dict[str, int] | None = None  # error counters since boot, by sysfs name; those at 0 are left out
+    model: str | None = None  # hca_type: "MT4129"
+    firmware: str | None = None
+    board_id: str | None = None
+    guid: str | None = None  # of the port, 16 hex digits: two functions of one physical port share it
+    bus_id: str | None = None  # "0000:1a:00.0"
+    numa_node: int | None = None
+    driver: str | None = None  # "mlx5_core", "efa", "irdma"; "software" for rxe and siw
+    virtual_function: bool | None = None
+    members: int | None = None  # of the bond that this port stands for: those that carry traffic; `gbps` is of one
+    members_down: list[str] | None = None
+    manages_switches: bool | None = None  # it only manages the NVSwitches of an HGX B200 or B300
+    can_open: bool | None = None  # whether this user may open its /dev/infiniband/uverbsN
+    at: str | None = None
+
+    @property
+    def name(self) -> str:
+        """As NCCL_IB_HCA would spell it."""
+        return self.device if self.number == 1 else f"{self.device}:{self.number}"
+
+    @property
+    def active(self) -> bool:
+        """Up, as far as is known: some pastes show no state."""
+        return self.state.startswith("ACTIVE") if self.state else self.netdev_up is not False
+
+
+@dataclass
+class Rdma(HostFact, key="rdma"):
+    ports: list[Port] = field(default_factory=list)  # empty on a host without RDMA
+    verbs_library: bool | None = None  # whether libibverbs.so.1 loads
+    peermem: bool | None = None  # the two routes of GPUDirect RDMA; None without an NVIDIA driver
+    dmabuf: bool | None = None
+    uptime: float | None = None  # seconds, over which the counters grew
+    unreadable: list[str] = field(default_factory=list)  # adapters that a pasted tool failed on
