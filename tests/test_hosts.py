@@ -1,0 +1,207 @@
+import io
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nodecheck.errors import InputError
+from nodecheck.hosts import LARGEST_FILE, MOST_HOSTS, parse_hosts, read_hosts
+from nodecheck.options import Host
+
+INVENTORY = """
+; head node first
+head ansible_host=10.0.0.1 ansible_ssh_common_args='-o ProxyJump=a b' roles=x,y
+[gpu]  # the workers
+gpu[01:03:2]
+gpu-[a:b] ansible_user=own
+[spare]
+gpu03
+old ansible_port = 2200
+[compute:children]
+gpu
+[gpu:vars]
+ansible_user=inner
+motd=it's a [very long text with spaces, -dashes and 0
+[compute:vars]
+ansible_user=outer
+ansible_port=2222
+[all:vars]
+ansible_user="everyone"
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, group=""):
+        path = tmp_path / "hosts.txt"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_hosts(f"{path}{group}")
+
+    return read
+
+
+def names(hosts):
+    return " ".join(host.name for host in hosts)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("b,a c;d", "b a c d"),
+        ("gpu[08-10]", "gpu08 gpu09 gpu10"),
+        ("gpu[9-10]", "gpu9 gpu10"),
+        ("n[7,1-2],m1,n1", "n7 n1 n2 m1"),
+        ("n[1, 3]", "n1 n3"),
+        ("r[1-2]n[0,4]-ib", "r1n0-ib r1n4-ib r2n0-ib r2n4-ib"),
+        ("n[1-6/2]", "n1 n3 n5"),
+        ("10.0.0.[1-2] 10.0.0.9", "10.0.0.1 10.0.0.2 10.0.0.9"),
+        ("10.0.0.1 10.0.0.2", "10.0.0.1 10.0.0.2"),
+        ("10.0.0.1, gpu01", "10.0.0.1 gpu01"),
+        ("root@gate:220[1-2]", "root@gate:2201 root@gate:2202"),
+        ("fd00::[1-2]", "fd00::1 fd00::2"),
+        ("'a,b' \"c\"", "a b c"),
+        ("a A a", "a"),
+        ("a me@a a:2222", "a me@a a:2222"),
+        ("a # b\nc", "a c"),
+    ],
+)
+def test_sets_are_spelled_out_in_order(text, expected):
+    assert names(parse_hosts(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "host"),
+    [
+        ("root@203.0.113.7:40022", Host("root@203.0.113.7:40022", "203.0.113.7", "root", 40022)),
+        ("ssh://me@a:2222", Host("me@a:2222", "a", "me", 2222)),
+        ("me@corp.example@a", Host("me@corp.example@a", "a", "me@corp.example")),
+        ("fd00::1:22", Host("fd00::1:22", "fd00::1:22")),
+        ("[fd00::1]", Host("[fd00::1]", "fd00::1")),
+        ("me@[fe80::1%eth0]:2222", Host("me@[fe80::1%eth0]:2222", "fe80::1%eth0", "me", 2222)),
+        ("a slots=8 max_slots=16", Host("a", "a", slots=8)),
+        ("a\tSLOTS = 8", Host("a", "a", slots=8)),
+        ("a port=2222 username=me", Host("a", "a", "me", 2222)),
+        ("a:8", Host("a", "a", slots=8)),
+        ("a 8", Host("a", "a", slots=8)),
+        ("a:22", Host("a:22", "a", port=22)),
+    ],
+)
+def test_a_host_is_its_user_address_and_port(read, text, host):
+    assert parse_hosts(text) == read(text) == [host]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_file_reads_the_same_however_it_was_saved(read, encoding, newline):
+    text = newline.join(["# café", "NODELIST", " b slots=2\t", "", "a\xa0# it's new", "b"])
+    assert read(text.encode(encoding)) == [Host("b", "b", slots=2), Host("a", "a")]
+
+
+def test_a_dash_is_stdin(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"a\n-b\n")))
+    with pytest.raises(InputError, match="stdin, line 2"):
+        read_hosts("-")
+
+
+def test_ansible_settings_come_from_the_nearest_group(read):
+    assert read(INVENTORY) == [
+        Host("head", "10.0.0.1", "everyone"),
+        Host("gpu01", "gpu01", "inner", 2222),
+        Host("gpu03", "gpu03", "inner", 2222),
+        Host("gpu-a", "gpu-a", "own", 2222),
+        Host("gpu-b", "gpu-b", "own", 2222),
+        Host("old", "old", "everyone", 2200),
+    ]
+
+
+def test_one_group_can_be_chosen(read):
+    assert names(read(INVENTORY, ":compute")) == "gpu01 gpu03 gpu-a gpu-b"
+    assert names(read("[a:children]\nb\n[b:children]\na\n[b]\nx\n[c]\ny", ":a")) == "x"
+    with pytest.raises(InputError, match="Did you mean 'spare'"):
+        read(INVENTORY, ":spar")
+
+
+def test_clustershell_groups_default_to_their_own_all(read):
+    groups = "adm: m0\ngpu: g[1-2]\nio: s1 s2\n"
+    assert names(read(groups)) == "m0 g1 g2 s1 s2"
+    assert names(read(groups + "all: @gpu,s1")) == "g1 g2 s1"
+    assert names(read(groups + "all: @gpu,s1", ":adm")) == "m0"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("n[1-999999999]", "more than 100,000 hosts"),
+        ("n[1-999]x[1-999]y[1-999]", "more than 100,000 hosts"),
+        (f"n[1-{MOST_HOSTS}]", "more than 100,000 hosts"),
+        ("n[9-1]", "'9-1' in 'n[9-1]' is not a rising range"),
+        ("n[]", "not a rising range"),
+        ("n[1-3", "'n[1-3' is not a host"),
+        ("-oProxyCommand=x", "must follow a host"),
+        ("-v", "'-v' is not a host"),
+        ("ssh root@a -p 2222", "USER@NAME:PORT"),
+        ("-me@a", "'-me' is not a user name"),
+        ("a'b", "is not a host"),
+        ("$(reboot)", "is not a host"),
+        ("a\x1b[31m", r"'a\x1b[31m' is not a host"),
+        ("a:99999", "port must be a number from 1 to 65535, not '99999'"),
+        ("a slots=many", "slots must be a number"),
+        ("a ansible_host=-x", "'-x' is not a host"),
+        ("slots=8", "'slots=8' must follow a host"),
+        ("10.0.0.1 gpu01", "'gpu01 ansible_host=10.0.0.1'"),
+        ("all:", "YAML is not read"),
+        pytest.param("a" * 1_000_000, "longer than a host name", id="endless"),
+    ],
+)
+def test_a_bad_line_is_named_with_its_cause(read, line, cause):
+    with pytest.raises(InputError, match=rf"hosts\.txt, line 2: .*{re.escape(cause)}"):
+        read(f"good\n{line}\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "names no host"),
+        (b"# none\n[gpu]\n", "names no host"),
+        (b"\x7fELF\0\0\1\2\3", "not a text file"),
+        pytest.param(b"a\n" * (LARGEST_FILE // 2 + 1), "larger than", id="large"),
+    ],
+)
+def test_a_file_without_a_usable_list_is_refused(read, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(content)
+
+
+@given(st.lists(st.sampled_from([*"ab01[]-:,@=#;'\" \n%/²", "slots", "::", "[a:vars]\n"])).map("".join))
+def test_any_text_gives_safe_hosts_or_a_message(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "any-hosts"
+    path.write_text(text)
+    try:
+        hosts = read_hosts(path)
+    except InputError as error:
+        assert str(path) in str(error)
+    else:
+        assert all(re.fullmatch(r"[\w:][\w:.%+/-]*", host.address) for host in hosts)
+
+
+@pytest.mark.parametrize(
+    ("file", "count", "last"),
+    [
+        ("ansible-deepops-slurm.ini", 10, Host("virtual-nfs01", "10.0.0.11", "vagrant")),
+        ("ansible-deepops-slurm.ini:slurm-nfs-client", 2, Host("virtual-gpu02", "10.0.0.10", "vagrant")),
+        ("clustershell-groups.cfg", 131, Host("example159", "example159")),
+        ("clustershell-groups.cfg:gpu", 4, Host("example159", "example159")),
+        ("deepspeed-uneven-slots.txt", 4, Host("node4", "node4", slots=1)),
+        ("mpi-slots-no-final-newline.txt", 2, Host("pi02.local", "pi02.local", slots=1)),
+        ("plain-names.txt", 3, Host("osk-gpu91", "osk-gpu91")),
+        ("pssh-user-at-ip.txt", 63, None),
+        ("slots-fqdn.txt", 2, None),
+        ("slurm-nodelist-ranges.txt", 16, Host("r13i1n4", "r13i1n4")),
+        ("slurm-nodelist-two-brackets.txt", 261, Host("r14i7n8", "r14i7n8")),
+    ],
+)
+def test_public_host_files(public, file, count, last):
+    hosts = read_hosts(public / "hostfiles" / file)
+    assert len(hosts) == count
+    assert last in (None, hosts[-1])
