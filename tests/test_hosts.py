@@ -150,7 +150,6 @@ def test_clustershell_groups_default_to_their_own_all(read):
         ("a ansible_host=-x", "'-x' is not a host"),
         ("slots=8", "'slots=8' must follow a host"),
         ("10.0.0.1 gpu01", "'gpu01 ansible_host=10.0.0.1'"),
-        ("all:", "YAML is not read"),
         pytest.param("a" * 1_000_000, "longer than a host name", id="endless"),
     ],
 )
@@ -164,6 +163,7 @@ def test_a_bad_line_is_named_with_its_cause(read, line, cause):
     [
         (b"", "names no host"),
         (b"# none\n[gpu]\n", "names no host"),
+        (b"all:\n  hosts:\n    a:\n", "line 1: YAML is not read"),
         (b"\x7fELF\0\0\1\2\3", "not a text file"),
         pytest.param(b"a\n" * (LARGEST_FILE // 2 + 1), "larger than", id="large"),
     ],
