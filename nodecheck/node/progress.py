@@ -17,6 +17,10 @@ def stage(text: str) -> None:
         _slot[: len(note)] = note
 
 
+def slot_of(notes: memoryview, index: int) -> memoryview:
+    return notes[index * NOTE_BYTES : (index + 1) * NOTE_BYTES]
+
+
 def note_in(slot: memoryview) -> None:
     """Send this process's notes to `slot`."""
     global _slot

@@ -41,6 +41,9 @@ class Listener(Protocol):
     def started(self, host: str) -> None:
         """The login has begun, or begun again: the host's time-out runs from now. Required for every host."""
 
+    def postponed(self, host: str) -> None:
+        """The login waits for another turn, and its time-out with it."""
+
     def heard(self, line: bytes, host: str | None = None) -> None:
         """A line that a node printed, ours or not. Without `host`, the line's own tag says whose it is."""
 

@@ -1,0 +1,237 @@
+"""All hosts of a run, held open: call a function on any of them, and never wait for ever."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from nodecheck.node.facts.reach import Reach
+from nodecheck.node.pool import DYING_SECONDS
+from nodecheck.node.worker import encode
+from nodecheck.options import Access, Host
+from nodecheck.session.bundle import Bundle
+from nodecheck.session.calls import Call, Failure
+from nodecheck.session.launch import ShellLaunch
+from nodecheck.session.link import Link
+from nodecheck.transport.base import Obstacle, Transport
+from nodecheck.transport.choice import choose_transport
+from nodecheck.transport.local import this_machine
+
+T = TypeVar("T")
+C = TypeVar("C", bound=Call[Any])
+
+TICK_SECONDS = 0.2
+SUSPENDED_SECONDS = 2.0  # a tick this late means that we were stopped, not that the hosts were
+
+
+class Session:
+    """Logins begin on entry and go on in the background. With no hosts, the one host is this machine.
+
+    `modules` maps names to source that travels beside nodecheck.node. Methods may be called from any thread.
+    """
+
+    def __init__(
+        self,
+        hosts: Sequence[Host],
+        access: Access,
+        modules: Mapping[str, str] | None = None,
+        transport: Transport | None = None,
+    ) -> None:
+        hosts = hosts or [this_machine()]
+        self.access = access
+        self._transport = transport or choose_transport(hosts, access)
+        self._launch = ShellLaunch(access)
+        self._bundle = Bundle(modules or {})
+        self._links = {host.name: Link(host, access, self._greet) for host in hosts}
+        self._numbers = itertools.count()
+        self._changed = threading.Condition()
+        self._closed = threading.Event()
+
+    def __enter__(self) -> "Session":
+        with self._changed:  # no host is greeted before a shared channel has had its code
+            self._transport.open([link.host for link in self._links.values()], self._launch, self)
+            if self._transport.shared:
+                self._transport.send(None, self._bundle.line(None))
+        threading.Thread(target=self._keep_watch, name="watch", daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._changed:
+            self._closed.set()
+            for link in self._links.values():
+                link.abandon("the run has ended")
+            self._changed.notify_all()
+            self._tell_all(b"quit")
+        self._transport.close()
+
+    @property
+    def names(self) -> list[str]:
+        """Every host, at once. Calls on one that is still logging in wait for it there."""
+        return list(self._links)
+
+    @property
+    def hosts(self) -> list[str]:
+        """The hosts still answering, in the user's order. Waits for the logins."""
+        self._wait_for_logins()
+        return [name for name, link in self._links.items() if link.ready]
+
+    @property
+    def reach(self) -> dict[str, Reach]:
+        """Of every host; each is kept up to date. Waits for the logins."""
+        self._wait_for_logins()
+        return {name: link.reach for name, link in self._links.items()}
+
+    def call(
+        self,
+        host: str,
+        function: Callable[..., T],
+        /,
+        worker: str | None = None,
+        timeout: float | None = None,
+        **arguments: object,
+    ) -> Call[T]:
+        """Start a top-level function of a shipped module. Its time-out runs from its turn, and kills its worker.
+
+        With no worker it runs in a process of its own. A named worker is kept and takes its calls in order;
+        "torch/rank0" is forked from "torch" once that has finished the calls made before.
+        """
+        call = Call(host, function, worker)
+        number, timeout = next(self._numbers), timeout or self.access.timeout
+        request = {"id": number, "module": function.__module__, "function": function.__name__, "args": arguments}
+        line = b"call " + encode({**request, "worker": worker, "timeout": timeout})
+        with self._changed:
+            link = self._links[host]
+            if link.lost or self._closed.is_set():
+                call.fail(Failure("lost", "the host was lost" if link.lost else "the run has ended"))
+            else:
+                link.calls[number] = call
+                link.unsent.append((number, line, timeout))
+                self._flush(link)
+        return call
+
+    def wait(self, calls: Iterable[Call[Any]]) -> None:
+        for call in list(calls):
+            self.wait_any([call])
+
+    def wait_any(self, calls: Iterable[C], timeout: float | None = None) -> list[C]:
+        """Those that are done, as soon as one is; none if `timeout` passes first."""
+        calls = list(calls)
+        with self._changed:
+            self._changed.wait_for(lambda: not calls or any(call.done for call in calls), timeout)
+            return [call for call in calls if call.done]
+
+    def stop(self, host: str, worker: str) -> None:
+        """Kill a worker and those forked from it. Their calls fail now; `wait` gets their stage and output."""
+        with self._changed:
+            link = self._links[host]
+            for call in link.calls.values():
+                if call.runs_under(worker):
+                    call.failure, call.done = Failure("error", "stopped"), not link.ready
+                    call.deadline = min(call.deadline, time.monotonic() + DYING_SECONDS + 1)
+            if link.ready:
+                self._tell(link, b"stop " + encode(worker))
+            self._changed.notify_all()
+
+    # The transport's listener.
+
+    def started(self, host: str) -> None:
+        with self._changed:
+            self._links[host].since = time.monotonic()
+
+    def postponed(self, host: str) -> None:
+        with self._changed:
+            self._links[host].since = None
+
+    def heard(self, line: bytes, host: str | None = None) -> None:
+        _, ours, rest = line.partition(self._launch.token + b" ")
+        address, verb, body = [*rest.split(b" ", 2), b"", b""][:3]
+        link = self._links.get(host or address.decode(errors="replace"))
+        if link is None or link.lost or self._closed.is_set():
+            return
+        with self._changing(link):
+            if ours:
+                link.hear(verb, body, time.monotonic())
+            else:
+                link.hear_noise(line)
+            if verb in (b"last", b"hello"):
+                self._changed.notify_all()
+
+    def ended(self, host: str, detail: str, obstacle: Obstacle | None = None) -> None:
+        with self._changing(self._links[host]) as link:
+            if not self._closed.is_set():
+                link.end(detail, obstacle)
+
+    @contextmanager
+    def _changing(self, link: Link) -> Iterator[Link]:
+        """Hold the lock, and let go of the host if it is given up meanwhile."""
+        with self._changed:
+            was_lost = link.lost
+            yield link
+            if link.lost and not was_lost:
+                self._tell(link, b"quit")
+                self._transport.drop(link.host.name)
+                self._changed.notify_all()
+
+    def _wait_for_logins(self) -> None:
+        with self._changed:
+            for link in self._links.values():
+                while not (link.ready or link.lost or self._closed.is_set()):
+                    self._changed.wait()
+
+    def _greet(self, link: Link, bytecode: str) -> None:
+        if not self._transport.shared:
+            self._transport.send(link.host.name, self._bundle.line(bytecode))
+        self._flush(link)
+
+    def _flush(self, link: Link) -> None:
+        if link.ready:
+            for number, line, timeout in link.unsent:
+                if (call := link.calls.get(number)) and not call.done:
+                    link.set_deadline(call, timeout, time.monotonic())
+                    call.sent_at = time.time()
+                    self._tell(link, line)
+            link.unsent.clear()
+
+    def _tell(self, link: Link, text: bytes) -> None:
+        if self._transport.shared:
+            self._transport.send(link.host.name, b"%s %s\n" % (link.host.name.encode(), text))
+        elif link.phase == "work":
+            self._transport.send(link.host.name, b"* %s\n" % text)
+
+    def _tell_all(self, text: bytes) -> None:
+        if self._transport.shared:
+            self._transport.send(None, b"* %s\n" % text)
+        else:
+            for link in self._links.values():
+                if link.ready:
+                    self._tell(link, text)
+
+    def _keep_watch(self) -> None:
+        ticked = pinged = time.monotonic()
+        while not self._closed.wait(TICK_SECONDS):
+            with self._changed:
+                now = time.monotonic()
+                for link in self._links.values():
+                    if now - ticked > SUSPENDED_SECONDS:
+                        link.forgive(now - ticked)
+                    if not link.lost:
+                        with self._changing(link):
+                            link.watch(now)
+                if now - pinged > min(2.0, self.access.timeout / 5):
+                    self._tell_all(b"ping")
+                    pinged = now
+                ticked = now
+                self._changed.notify_all()
+
+
+def describe(hosts: Sequence[Host], access: Access) -> list[str]:
+    """What a session would run, for `--dry-run`. Connects to nothing."""
+    hosts = hosts or [this_machine()]
+    pythons = " ".join(ShellLaunch(access).pythons())
+    return [
+        *(f"reach   {line}" for line in choose_transport(hosts, access).describe(hosts)),
+        *([f"inside  {access.wrap}"] if access.wrap else []),
+        f"python  {pythons}" if access.python else f"python  the first with torch of {pythons}; else python3",
+    ]

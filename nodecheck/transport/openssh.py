@@ -1,0 +1,83 @@
+"""The `ssh` program, so that the user's config, jump hosts and agent work."""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+
+from nodecheck.errors import InputError
+from nodecheck.options import Access, Host
+from nodecheck.transport.base import Launch, Listener, Obstacle
+from nodecheck.transport.command import SHELL, CommandTransport, Ending
+
+SSH_FAILED = 255
+
+# ssh keeps the first value of an option: these yield to --ssh-option and override the config file.
+OPTIONS = (
+    "BatchMode=yes",
+    "ClearAllForwardings=yes",  # a thousand logins cannot all bind one port
+    "ControlMaster=no",  # uses a master that is open; leaves none behind
+    "LogLevel=INFO",
+    "ServerAliveInterval=15",  # ends an ssh that outlives us on a dead link
+)
+
+# The first that matches wins: a jump host's complaint comes before "Connection closed by UNKNOWN".
+MESSAGES: tuple[tuple[str, Obstacle], ...] = (
+    (r"Host key for .* has changed|REMOTE HOST IDENTIFICATION HAS CHANGED|REVOKED HOST KEY", "host-key-changed"),
+    (r"No \S+ host key is known|Host key verification failed", "host-key-unknown"),
+    (r"Permission denied \(|Too many authentication failures", "key-refused"),
+    (r"Could not resolve hostname|open failed: .*(not known|name resolution|No address)", "unresolvable"),
+    (r"(connect to host .*|connect failed): Connection refused", "refused"),
+    (r"timed out during banner exchange|Connection to .* timed out|Timeout, server .* not responding", "silent"),
+    (r"connect to host .*: |open failed: connect failed", "down"),
+)
+DROPPED = r"(kex|ssh)_exchange_identification|banner exchange: |Connection reset by \S+ port|MaxStartups"
+
+
+class OpenSshTransport(CommandTransport):
+    def __init__(self, access: Access) -> None:
+        super().__init__(access)
+        # A jump host's ssh does not inherit BatchMode, and would ask for a password in a window.
+        self.env = {name: value for name, value in os.environ.items() if name != "DISPLAY"}
+        self.env["SSH_ASKPASS_REQUIRE"] = "never"
+        # Just short of our own time-out, so that ssh can tell a host that is down from one that is frozen.
+        self._options = [*OPTIONS, f"ConnectTimeout={max(1, int(access.timeout - 1))}"]
+
+    def command(self, host: Host) -> list[str]:
+        *words, address = login_command(host, self.access, self._options)
+        return [*words, "-T", "-x", "--", address, "exec", SHELL]
+
+    def open(self, hosts: Sequence[Host], launch: Launch, listener: Listener) -> None:
+        if self.access.ssh_options and (complaint := _objection(self.access.ssh_options)):
+            raise InputError(f"--ssh-option: {complaint}")
+        if not _objection(["RemoteCommand=none"]):  # unknown before OpenSSH 7.6
+            self._options.append("RemoteCommand=none")
+        super().open(hosts, launch, listener)
+
+    def explain(self, status: int, errors: str) -> Ending:
+        if status == SSH_FAILED:
+            for pattern, obstacle in MESSAGES:
+                if found := re.search(rf"^.*(?:{pattern}).*$", errors, re.MULTILINE):
+                    return Ending(found[0].strip("@ \r"), obstacle)
+        worth_retrying = status == SSH_FAILED and re.search(DROPPED, errors) is not None
+        return Ending(super().explain(status, errors).detail, worth_retrying=worth_retrying)
+
+
+def login_command(host: Host, access: Access, options: Sequence[str] = ()) -> list[str]:
+    """The ssh command that logs in to a host; its last word is the address."""
+    words = ["ssh"]
+    for flag, value in (("-l", host.user), ("-p", host.port), ("-i", access.identity)):
+        words += [flag, str(value)] if value else []
+    return [*words, *_as_flags([*access.ssh_options, *options]), host.address]
+
+
+def _as_flags(options: Sequence[str]) -> list[str]:
+    return [word for option in options for word in ("-o", option)]
+
+
+def _objection(options: Sequence[str]) -> str:
+    """What ssh has against these options. It reads them before -V makes it exit."""
+    result = subprocess.run(
+        ["ssh", *_as_flags(options), "-V"], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
+    return re.sub(r"command-line:? line 0: ", "", result.stderr.strip()) if result.returncode else ""
