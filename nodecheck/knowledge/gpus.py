@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+from nodecheck.node.facts.cpu import id_list
 from nodecheck.node.facts.gpu import Gpu
 
 
@@ -89,17 +90,6 @@ def is_named(name: str, wanted: str) -> bool:
 def gpu_label(gpus: Iterable[Gpu]) -> str:
     """The subject of a finding: `GPU 3`, `GPU 0-2,7`; by bus id where a paste gives no index."""
     gpus = list(gpus)
-    indices = numbers(gpu.index for gpu in gpus if gpu.index is not None)
+    indices = id_list(gpu.index for gpu in gpus if gpu.index is not None)
     others = [gpu.bus_id for gpu in gpus if gpu.index is None and gpu.bus_id]
     return f"GPU {','.join(filter(None, [indices, *others]))}".strip()
-
-
-def numbers(values: Iterable[int]) -> str:
-    """`0-2,7`."""
-    runs: list[list[int]] = []
-    for value in sorted(set(values)):
-        if runs and runs[-1][1] == value - 1:
-            runs[-1][1] = value
-        else:
-            runs.append([value, value])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nodecheck.node.facts.shape import Setting
 
 MAX_FILE_BYTES = 1 << 22
+MAX_KERNEL_RECORDS = 1 << 19
 
 
 class Space(NamedTuple):
@@ -108,6 +109,46 @@ class Machine:
         except OSError:
             return False
         return True
+
+    def output(self, *command: str, seconds: float = 1.0) -> str | None:
+        """What a read-only command prints, if it is installed and succeeds in time."""
+        import subprocess
+
+        stage("running " + command[0])
+        try:
+            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, check=True)
+        except (OSError, subprocess.SubprocessError):
+            return None
+        return done.stdout.decode(errors="replace")
+
+    def kernel_records(self) -> list[str] | None:
+        """The records of /dev/kmsg, which never ends: it is read up to the newest, one record a read."""
+        stage("reading /dev/kmsg")
+        try:
+            descriptor = os.open(self.root + "/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            return None
+        chunks = []
+        for _ in range(MAX_KERNEL_RECORDS):
+            try:
+                chunks.append(os.read(descriptor, 8192))
+            except BrokenPipeError:  # the record was overwritten; the next read goes on after it
+                continue
+            except OSError:
+                break
+            if not chunks[-1]:
+                break
+        os.close(descriptor)
+        return b"".join(chunks).decode(errors="replace").splitlines()
+
+    def user_name(self, uid: int) -> str:
+        """From the local file alone: a directory server can stall."""
+        entries = (line.split(":") for line in (self.read("/etc/passwd") or "").splitlines())
+        return next((entry[0] for entry in entries if entry[2:3] == [str(uid)]), f"uid {uid}")
+
+    def monotonic(self) -> float:
+        """Seconds since boot, on the clock that stamps the kernel log."""
+        return time.monotonic()
 
     def nvml(self) -> Any | None:
         """The `pynvml` module, where the driver's library is installed."""

@@ -1,0 +1,97 @@
+"""A host as one would draw it: NUMA nodes, the PCIe switches under each, and their GPUs and NICs."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from nodecheck.knowledge.gpus import gpu_label
+from nodecheck.knowledge.topology import NEAR, Tree, link_of, nearest_nics
+from nodecheck.node.facts.cpu import id_set
+from nodecheck.node.facts.gpu import SWITCH, Gpu, Gpus, Topology
+from nodecheck.node.facts.pci import Pci, PciDevice
+
+
+@dataclass(frozen=True)
+class Part:
+    subject: str  # as findings name it: "GPU 3", "mlx5_4"
+    kind: str  # "gpu" or "nic"
+    model: str | None = None
+    link: str | None = None  # its PCIe link: "Gen5 x16"
+    nvlinks: str | None = None  # "18 to NVSwitch", "12 to GPU 1"
+
+
+@dataclass(frozen=True)
+class Branch:
+    """What hangs off one root port."""
+
+    switched: bool  # False: its parts are on the CPU directly
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Node:
+    id: int | None
+    branches: tuple[Branch, ...]
+
+
+def layout_of(gpus: Gpus | None, pci: Pci | None, pasted: Topology | None = None) -> tuple[Node, ...]:
+    """The layout from the PCI tree, or else from a pasted matrix. Hosts of one kind have equal layouts."""
+    branches: dict[tuple[int | None, object, bool], list[Part]] = defaultdict(list)
+    if pci and any(device.kind == "gpu" for device in pci.devices):
+        tree = Tree(pci)
+        for device in pci.devices:
+            if device.kind == "gpu" or device.rdma:
+                path = tree.path(device)
+                branches[device.numa_node, path[-1].address, len(path) > 2].append(_part(device, gpus or Gpus()))
+    elif pasted:
+        for place in pasted.places:
+            distance, nics = nearest_nics(place)
+            near = tuple(nics) if distance in NEAR else ()
+            parts = branches[place.numa_node, near or place.index, bool(near)]
+            parts.append(Part(f"GPU {place.index}", "gpu"))
+            parts += [Part(nic, "nic") for nic in near if Part(nic, "nic") not in parts]
+    nodes: dict[int | None, list[Branch]] = defaultdict(list)
+    for (node, _, switched), parts in branches.items():
+        nodes[node].append(Branch(switched, tuple(sorted(parts, key=lambda part: part.kind))))
+    return tuple(Node(node, tuple(nodes[node])) for node in sorted(nodes, key=lambda node: node or 0))
+
+
+def _part(device: PciDevice, gpus: Gpus) -> Part:
+    link = link_of(device.max_speed if device.kind == "gpu" else device.speed, device.width)
+    gpu = gpu_at(device.address, gpus)
+    return Part(
+        subject_of(device, gpus), device.kind or "", gpu.name, str(link) if link else None, nvlinks_of(gpu, gpus)
+    )
+
+
+def subject_of(device: PciDevice, gpus: Gpus | None) -> str:
+    """A PCI device as findings name it."""
+    if device.kind != "gpu":
+        return device.name or device.address or ""
+    return gpu_label([gpu_at(device.address, gpus)])
+
+
+def gpu_at(address: str | None, gpus: Gpus | None) -> Gpu:
+    """The GPU at a PCI address; where the driver does not list it, one known by that address alone."""
+    for gpu in gpus.devices if gpus and address else ():
+        if gpu.bus_id == address:
+            return gpu
+    return Gpu(bus_id=address)
+
+
+def nvlinks_of(gpu: Gpu, gpus: Gpus) -> str | None:
+    """`18 to NVSwitch`, `12 to GPU 1`."""
+    if not gpu.nvlinks or not gpu.nvlinks.up:
+        return None
+    ends = [
+        f"{links} to {'NVSwitch' if far == SWITCH else gpu_label([gpu_at(far, gpus)])}"
+        for far, links in gpu.nvlinks.peers.items()
+    ]
+    return ", ".join(ends) or str(len(gpu.nvlinks.up))
+
+
+def parts_named(subject: str | None) -> set[str]:
+    """The parts in a finding's subject: "GPU 0-1" holds "GPU 0" and "GPU 1"."""
+    if not subject or not subject.startswith("GPU "):
+        return {subject} if subject else set()
+    names = subject.removeprefix("GPU ").split(",")
+    return {f"GPU {one}" for name in names for one in id_set(name) or [name]}

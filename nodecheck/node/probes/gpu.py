@@ -1,0 +1,189 @@
+"""GPUs through NVML, and their driver through /proc."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from nodecheck.node.facts.cpu import id_list
+from nodecheck.node.facts.gpu import SWITCH, Gpu, GpuProcess, Gpus, LostGpu
+from nodecheck.node.nvlink import read_fabric, read_nvlinks
+from nodecheck.node.nvml import Device, Nvml
+from nodecheck.node.probes import probe
+
+if TYPE_CHECKING:
+    from nodecheck.node.machine import Machine
+
+_DRIVER = "/proc/driver/nvidia"
+_SM_CLOCK = 1
+_RECOVERY_FIELD = 230
+_RECOVERIES = ("none", "reset", "reboot", "drain P2P", "drain and reset", "IMEX recovery", "bus reset", "reboot")
+_COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
+_VIRTUALIZATIONS = {0: "none", 1: "passthrough", 2: "vgpu"}
+_LOST = ("GpuIsLost", "ResetRequired", "Unknown")
+_HIDDEN = ("NoPermission", "OperatingSystem")  # by a cgroup
+
+
+@probe
+def gpus(machine: Machine) -> Gpus:
+    with Nvml(machine) as nvml:
+        found = _read_all(nvml, machine) if nvml.started else Gpus(error=nvml.error)
+    module = machine.read(_DRIVER + "/version")
+    if module:
+        version = re.search(r"\s(\d{3,}\.\d+(?:\.\d+)?)\s", module + " ")
+        found.driver = found.driver or (version and version[1])
+        found.open_module = "Open Kernel Module" in module
+    found.usable = _usable(machine)  # after NVML, which makes missing device nodes
+    if _waits_for_fabric_manager(found, machine):
+        _look_for_fabric_manager(found, machine)
+    return found
+
+
+def _read_all(nvml: Nvml, machine: Machine) -> Gpus:
+    cuda = nvml.call("nvmlSystemGetCudaDriverVersion_v2")
+    found = Gpus(
+        driver=nvml.call("nvmlSystemGetDriverVersion"),
+        cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+        attached=nvml.call("nvmlDeviceGetCount"),
+        error=nvml.error,
+        slow_calls=nvml.slow_calls,
+    )
+    devices = []
+    for index in range(found.attached or 0):
+        device = nvml.device(index)
+        bus_id = device and device.bus_id()
+        # A GPU that fell off the bus can still give its handle and address: ask the hardware itself.
+        if device and (device.get("MemoryInfo") is not None or nvml.error not in _LOST):
+            devices.append(device)
+            found.devices.append(Gpu(index=index, bus_id=bus_id))
+        elif nvml.error not in _HIDDEN:
+            found.lost.append(LostGpu(nvml.error or "Unknown", index, bus_id))
+    bus_ids = {gpu.bus_id for gpu in found.devices}
+    for device, gpu in zip(devices, found.devices):
+        for read in (_read_identity, _read_settings, read_state, read_errors):
+            read(device, gpu)
+        gpu.processes = _processes(device, machine)
+        gpu.nvlinks = read_nvlinks(device, bus_ids)
+        gpu.fabric = read_fabric(device)
+        gpu.no_p2p = _no_p2p(device, devices)
+    return found
+
+
+def _read_identity(device: Device, gpu: Gpu) -> None:
+    gpu.name = device.get("Name")
+    gpu.uuid = device.get("UUID")
+    gpu.serial = device.get("Serial")
+    gpu.vbios = device.get("VbiosVersion")
+    gpu.capability = ".".join(map(str, device.get("CudaComputeCapability") or ())) or None
+    gpu.virtualization = _VIRTUALIZATIONS.get(device.get("VirtualizationMode"))
+    gpu.cpus = id_list(_bits(device.get("CpuAffinity", 32))) or None
+    nodes = _bits(device.get("MemoryAffinity", 16, 0))
+    gpu.numa_node = nodes[0] if len(nodes) == 1 else None
+    gpu.max_clock = device.get("MaxClockInfo", _SM_CLOCK)
+    gpu.slowdown_temperature = device.get("TemperatureThreshold", 1)
+    gpu.pcie_max_generation = device.get("MaxPcieLinkGeneration")
+    gpu.pcie_gpu_generation = device.get("GpuMaxPcieLinkGeneration")
+    gpu.pcie_max_width = device.get("MaxPcieLinkWidth")
+
+
+def _read_settings(device: Device, gpu: Gpu) -> None:
+    gpu.persistence = _flag(device.get("PersistenceMode"))
+    gpu.mig, _ = map(_flag, device.get("MigMode") or (None, None))
+    gpu.compute_mode = _COMPUTE_MODES.get(device.get("ComputeMode"))
+    gpu.ecc, gpu.ecc_pending = map(_flag, device.get("EccMode") or (None, None))
+    gpu.power_limit = _watts(device.get("EnforcedPowerLimit"))
+    gpu.default_power_limit = _watts(device.get("PowerManagementDefaultLimit"))
+    gpu.application_clock = device.get("ApplicationsClock", 0)
+    gpu.default_application_clock = device.get("DefaultApplicationsClock", 0)
+
+
+def read_state(device: Device, gpu: Gpu) -> Gpu:
+    """Fill in what changes under load."""
+    gpu.reasons = device.first("CurrentClocksEventReasons", "CurrentClocksThrottleReasons")
+    gpu.clock = device.get("ClockInfo", _SM_CLOCK)
+    gpu.temperature = device.get("Temperature", 0)
+    gpu.power = _watts(device.get("PowerUsage"))
+    gpu.utilization = getattr(device.get("UtilizationRates"), "gpu", None)
+    memory = device.get("MemoryInfo")
+    gpu.memory_total, gpu.memory_used = (memory.total, memory.used) if memory else (None, None)
+    gpu.pcie_generation = device.get("CurrPcieLinkGeneration")
+    gpu.pcie_width = device.get("CurrPcieLinkWidth")
+    return gpu
+
+
+def read_errors(device: Device, gpu: Gpu) -> Gpu:
+    """Fill in the error counters of its memory and its PCIe link."""
+    gpu.pcie_replays = device.get("PcieReplayCounter")
+    gpu.ecc_corrected = device.get("TotalEccErrors", 0, 0)
+    gpu.ecc_uncorrected = device.get("TotalEccErrors", 1, 0)
+    gpu.remapped_corrected, gpu.remapped_uncorrected, pending, failed = device.get("RemappedRows") or [None] * 4
+    gpu.remap_pending, gpu.remap_failed = _flag(pending), _flag(failed)
+    retired = [pages for pages in (device.get("RetiredPages", cause) for cause in (0, 1)) if pages is not None]
+    gpu.retired_pages = sum(map(len, retired)) if retired else None
+    gpu.retirement_pending = _flag(device.get("RetiredPagesPendingStatus"))
+    (action,) = device.fields([_RECOVERY_FIELD])
+    if action is not None:
+        gpu.recovery = _RECOVERIES[action] if action < len(_RECOVERIES) else f"recovery action {action}"
+    return gpu
+
+
+def _processes(device: Device, machine: Machine) -> list[GpuProcess] | None:
+    running = device.first("ComputeRunningProcesses", "ComputeRunningProcesses_v2")
+    if running is None:
+        return None
+    processes = []
+    for process in running:
+        # In a container the number is the host's, and may be another process's here: that one maps no GPU.
+        status = machine.read(f"/proc/{process.pid}/status") or ""
+        maps = machine.read(f"/proc/{process.pid}/maps")
+        owner = re.search(r"Name:\s*(.*)\n(?:.*\n)*?Uid:\s*(\d+)", status) if not maps or "nvidia" in maps else None
+        name, user = (owner[1], machine.user_name(int(owner[2]))) if owner else (None, None)
+        processes.append(GpuProcess(process.pid, process.usedGpuMemory, name, user))
+    return processes
+
+
+def _no_p2p(device: Device, devices: list[Device]) -> list[int] | None:
+    # 0 asks for reads. The binding's own constant for it is a tuple, by a stray comma.
+    statuses = {other.index: device.get("P2PStatus", other.handle, 0) for other in devices if other is not device}
+    known = {index: status for index, status in statuses.items() if status is not None and status != 6}
+    return [index for index, status in known.items() if status] if known else None
+
+
+def _usable(machine: Machine) -> list[str]:
+    usable = []
+    for address in machine.names(_DRIVER + "/gpus"):
+        information = machine.read(f"{_DRIVER}/gpus/{address}/information") or ""
+        minor = re.search(r"Device Minor:\s*(\d+)", information)
+        if minor and not re.search(r"GPU Excluded:\s*Yes", information) and machine.can_use(f"/dev/nvidia{minor[1]}"):
+            usable.append(address)
+    return usable
+
+
+def _waits_for_fabric_manager(found: Gpus, machine: Machine) -> bool:
+    """Whether GPUs have NVSwitches, and do not themselves say that the fabric is up."""
+    if any(gpu.fabric for gpu in found.devices):
+        return any(gpu.fabric and gpu.fabric.state != "completed" for gpu in found.devices)
+    switched = any(gpu.nvlinks and SWITCH in gpu.nvlinks.peers for gpu in found.devices)
+    # A guest that is given no switch relies on the manager of its hypervisor.
+    return bool(machine.names("/proc/driver/nvidia-nvswitch/devices")) and (switched or len(found.devices) > 1)
+
+
+def _look_for_fabric_manager(found: Gpus, machine: Machine) -> None:
+    if any(machine.read(f"/proc/{pid}/comm") == "nv-fabricmanage" for pid in machine.names("/proc") if pid.isdigit()):
+        found.fabric_manager = True
+    elif machine.read("/proc/2/comm") == "kthreadd":  # every process shows: no container, no hidepid
+        found.fabric_manager = False
+        version = re.search(r"\d{3,}\.[\d.]+\d", machine.output("nv-fabricmanager", "--version") or "")
+        found.fabric_manager_version = version and version[0]
+
+
+def _bits(words: Any) -> list[int]:
+    return [64 * at + bit for at, word in enumerate(words or ()) if word for bit in range(64) if word >> bit & 1]
+
+
+def _flag(value: int | None) -> bool | None:
+    return None if value is None else bool(value)
+
+
+def _watts(milliwatts: int | None) -> float | None:
+    return None if milliwatts is None else milliwatts / 1000

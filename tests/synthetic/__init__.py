@@ -1,0 +1,29 @@
+"""Whole synthetic machines, on which the real probes run. No figure in them was measured.
+
+    machines = cluster(servers.hgx_h100, 3)
+    machines[2].write(network.port_folder("mlx5_4") + "/rate", "200 Gb/sec (2X NDR)")
+    assert problems(judged(probed(*machines))) == [("fail", "rdma-link-slow", ["gpu03"], "mlx5_4")]
+
+`servers` has the healthy machines; `pci`, `gpu`, `network` and `system` have their parts, and helpers to break them.
+"""
+
+import dataclasses
+import json
+
+import msgspec
+
+from tests.judging import case_of, catalogue
+
+
+def cluster(server, size):
+    return [server(number) for number in range(1, size + 1)]
+
+
+def probed(*machines, shape=None, expected=None):
+    """The case that a quick run gives: every probe on every machine, each fact sent as JSON."""
+    facts = {machine.name: [_sent(probe(machine)) for probe in catalogue().probes.values()] for machine in machines}
+    return case_of(facts, *filter(None, (shape, expected)))
+
+
+def _sent(fact):
+    return msgspec.json.decode(json.dumps(dataclasses.asdict(fact)), type=type(fact))
