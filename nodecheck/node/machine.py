@@ -61,6 +61,13 @@ class Machine:
         """Where a path leads once its links are followed."""
         return os.path.realpath(self.root + path)[len(self.root) :] if self.exists(path) else None
 
+    def link(self, path: str) -> str | None:
+        """The text of a link, which in /proc need not be a path."""
+        try:
+            return os.readlink(self.root + path)
+        except OSError:
+            return None
+
     def can_use(self, path: str) -> bool:
         """Whether this user may read and write a device node."""
         return os.access(self.root + path, os.R_OK | os.W_OK)
@@ -90,6 +97,9 @@ class Machine:
 
     def affinity(self) -> list[int] | None:
         return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+
+    def cpu_count(self) -> int | None:
+        return os.cpu_count()
 
     def uname(self) -> os.uname_result:
         return os.uname()

@@ -57,10 +57,15 @@ class Cpus(HostFact, key="cpus"):
     energy_preference: str | None = None
     launcher: str | None = None  # "srun" or "mpirun", if one started this process
     allocated: int | None = None  # the CPUs that Slurm gave the job on this host
-    threading: dict[str, str] = field(default_factory=dict)  # OMP_NUM_THREADS and its kin
+    per_task: int | None = None  # its --cpus-per-task
+
+    @property
+    def is_one_task_of_several(self) -> bool:
+        """Whether the mask is one task's share of a Slurm allocation, whose other tasks get the rest."""
+        return self.launcher == "srun" and (self.per_task or MAX_CPUS) <= len(id_set(self.mask)) < (self.allocated or 0)
 
     @property
     def usable(self) -> float | None:
-        """The cores' worth of time that the job can get."""
-        cores = len(id_set(self.mask or self.online))
+        """The cores' worth of time that all the job's ranks on this host can get."""
+        cores = (self.is_one_task_of_several and self.allocated) or len(id_set(self.mask or self.online))
         return min(cores, self.quota or cores) or None

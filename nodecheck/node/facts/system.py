@@ -32,7 +32,7 @@ class Logind:
     lingering: bool = False
     at_seat: bool = False  # the user sits at this machine, and so stays logged in
     last_session: bool = False  # our login is the user's only one
-    shm_files: int = 0  # the user's, in /dev/shm
+    exposed: int = 0  # the user's processes outside any session that use a file in /dev/shm; counted if it matters
 
 
 @dataclass
@@ -50,6 +50,7 @@ class System(HostFact, key="system"):
     container: str | None = None  # "docker", "podman", "kubernetes", "apptainer", "enroot", "lxc"...
     uid: int | None = None
     memlock: Limit | None = None
+    may_lock_all: bool = False  # CAP_IPC_LOCK, which lifts that limit
     open_files: Limit | None = None
     stack: Limit | None = None
     shm: Room | None = None
