@@ -19,7 +19,7 @@ _SETTING = re.compile(r"\s*(#?)RemoveIPC\s*=\s*(?:(1|y|yes|t|true|on)|0|n|no|f|f
 
 
 def read_logind(machine: Machine, processes: Iterable[Process]) -> Logind | None:
-    if not machine.exists("/run/systemd/seats"):
+    if not (machine.exists("/run/systemd/system") and machine.exists("/run/systemd/seats")):
         return None
     logind = _configured(machine)
     uid = machine.uid()

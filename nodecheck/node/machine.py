@@ -61,7 +61,7 @@ class Machine:
         """Where a path leads once its links are followed."""
         return os.path.realpath(self.root + path)[len(self.root) :] if self.exists(path) else None
 
-    def link(self, path: str) -> str | None:
+    def read_link(self, path: str) -> str | None:
         """The text of a link, which in /proc need not be a path."""
         try:
             return os.readlink(self.root + path)

@@ -79,7 +79,8 @@ class Process:
 
     @cached_property
     def open_files(self) -> list[str]:
-        links = (self.machine.link(f"{self.folder}/fd/{name}") for name in self.machine.names(self.folder + "/fd"))
+        folder = self.folder + "/fd"
+        links = (self.machine.read_link(f"{folder}/{name}") for name in self.machine.names(folder))
         return [link for link in links if link]
 
     @cached_property

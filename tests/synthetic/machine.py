@@ -124,6 +124,10 @@ class SyntheticMachine(Machine):
     def resolve(self, path):
         return self._follow(path) if self.exists(path) else None
 
+    def read_link(self, path):
+        folder, name = posixpath.split(path)
+        return self.links.get(posixpath.join(self._follow(folder), name))
+
     def can_use(self, path):
         return self.exists(path) and self._follow(path) not in self.denied
 
