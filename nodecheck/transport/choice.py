@@ -1,15 +1,23 @@
-"""Which transport serves which hosts. Each is imported only when it is used."""
+"""Which transport serves which hosts. The heavy ones are imported only when they are used."""
 
 import os
 import re
+import resource
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 
 from nodecheck.errors import InputError
 from nodecheck.options import Access, Host
+from nodecheck.progress import progress
 from nodecheck.transport.base import Transport
 from nodecheck.transport.combined import Combined
 from nodecheck.transport.local import LocalTransport, is_this_machine
+from nodecheck.transport.openssh import OpenSshTransport
+from nodecheck.transport.via import ViaTransport
+
+FILES_A_HOST = 3
+SPARE_FILES = 32
 
 # Each of these says that a login is meant, wherever the name points.
 LOGIN_OPTION = re.compile(r"(user|port|hostname|proxyjump|proxycommand)\b", re.IGNORECASE)
@@ -30,7 +38,7 @@ def choose_transport(hosts: Sequence[Host], access: Access) -> Transport:
     remote = [host for host in hosts if host not in local]
     if not remote:
         return LocalTransport(access)
-    transport = login_transport(remote, access)
+    transport = _within_file_limit(login_transport(remote, access), len(remote), access)
     return Combined([(transport, remote), (LocalTransport(access), local)]) if local else transport
 
 
@@ -42,14 +50,33 @@ def is_local(host: Host, access: Access) -> bool:
 def login_transport(hosts: Sequence[Host], access: Access) -> Transport:
     """The transport that holds one connection a host."""
     if access.via is not None:
-        from nodecheck.transport.via import ViaTransport
-
         return ViaTransport(access, hosts)
     if access.identity and not os.access(os.path.expanduser(access.identity), os.R_OK):
         raise InputError(f"--identity: cannot read {access.identity}")
     has_ssh = shutil.which("ssh") is not None
     if access.transport == "ssh" and not has_ssh:
         raise InputError("there is no ssh program here. Install OpenSSH's client, or use --transport paramiko")
-    from nodecheck.transport.openssh import OpenSshTransport
+    if has_ssh and access.transport != "paramiko":
+        return OpenSshTransport(access)
+    from nodecheck.transport.paramiko_ssh import ParamikoTransport
 
-    return OpenSshTransport(access)
+    return ParamikoTransport(access)
+
+
+def _within_file_limit(transport: Transport, hosts: int, access: Access) -> Transport:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = SPARE_FILES + FILES_A_HOST * hosts
+    if soft == resource.RLIM_INFINITY or needed <= soft:
+        return transport
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed if hard == resource.RLIM_INFINITY else hard, hard))
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    size = max(0, limit - SPARE_FILES) // FILES_A_HOST
+    if hosts <= size:
+        return transport
+    if hosts > size * size:
+        raise InputError(f"{hosts} hosts need more open files than the limit of {limit}: raise ulimit -Hn to {needed}")
+    from nodecheck.transport.batches import Batches
+
+    progress.warning(f"the open-file limit is {limit}, so the {hosts} hosts are held in batches of {size}")
+    return Batches(access, size)

@@ -1,0 +1,125 @@
+"""More hosts than the open-file limit allows: each batch is held by a process of its own, with a limit of its own.
+
+All hosts stay connected at once, so measurements across them still work. Both ways, a line is VERB INDEX BODY.
+"""
+
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from nodecheck.options import Access, Host
+from nodecheck.transport.base import LONGEST_LINE, Launch, Listener, Obstacle
+from nodecheck.transport.choice import login_transport
+from nodecheck.transport.pipes import Child, Pipes
+
+
+@dataclass
+class Order:
+    """What a batch's process is told first. It serves as its Launch."""
+
+    hosts: list[Host]
+    access: Access
+    token: bytes
+    text: str
+
+    def script(self, address: str = "-") -> str:
+        return self.text
+
+
+class Batches:
+    shared = False
+
+    def __init__(self, access: Access, size: int) -> None:
+        self._access, self._size = access, size
+        self._places: dict[str, tuple[Child, int]] = {}
+
+    def describe(self, hosts: Sequence[Host]) -> list[str]:
+        return login_transport(hosts, self._access).describe(hosts)
+
+    def open(self, hosts: Sequence[Host], launch: Launch, listener: Listener) -> None:
+        self._listener = listener
+        self._pipes = Pipes()
+        starts = range(0, len(hosts), self._size)
+        access = replace(self._access, fanout=max(1, self._access.fanout // len(starts)))
+        for start in starts:
+            self._start(Order(list(hosts[start : start + self._size]), access, launch.token, launch.script()))
+
+    def send(self, host: str | None, line: bytes) -> None:
+        child, index = self._places[host or ""]
+        self._pipes.write(child, b"send %d " % index)
+        self._pipes.write(child, line)
+
+    def drop(self, host: str) -> None:
+        child, index = self._places[host]
+        self._pipes.write(child, b"drop %d \n" % index)
+
+    def close(self) -> None:
+        self._pipes.close()
+
+    def _start(self, order: Order) -> None:
+        def on_line(line: bytes) -> None:
+            verb, index, body = line.split(b" ", 2)
+            host = order.hosts[int(index)].name
+            if verb == b"heard":
+                self._listener.heard(body, host)
+            elif verb == b"ended":
+                self._listener.ended(host, *msgspec.json.decode(body))
+            else:
+                (self._listener.started if verb == b"started" else self._listener.postponed)(host)
+
+        def on_end(status: int, errors: str) -> None:
+            for host in order.hosts:
+                self._listener.ended(host.name, errors.strip().rpartition("\n")[2] or "its batch's process ended")
+
+        child = Child([sys.executable, "-m", __name__], on_line, on_end)
+        self._places.update({host.name: (child, index) for index, host in enumerate(order.hosts)})
+        self._pipes.start(child)
+        self._pipes.write(child, msgspec.json.encode(order) + b"\n")
+
+
+class _Relay:
+    """The listener in a batch's process."""
+
+    def __init__(self, hosts: Sequence[Host]) -> None:
+        self._indexes = {host.name: index for index, host in enumerate(hosts)}
+        self._lock = threading.Lock()
+
+    def started(self, host: str) -> None:
+        self._say(b"started", host)
+
+    def postponed(self, host: str) -> None:
+        self._say(b"postponed", host)
+
+    def heard(self, line: bytes, host: str | None = None) -> None:
+        self._say(b"heard", host or "", line[: LONGEST_LINE // 2])
+
+    def ended(self, host: str, detail: str, obstacle: Obstacle | None = None) -> None:
+        self._say(b"ended", host, msgspec.json.encode([detail[:1000], obstacle]))
+
+    def _say(self, verb: bytes, host: str, body: bytes = b"") -> None:
+        with self._lock, suppress(BrokenPipeError):
+            sys.stdout.buffer.write(b"%s %d %s\n" % (verb, self._indexes[host], body))
+            sys.stdout.buffer.flush()
+
+
+def _hold_batch() -> None:
+    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
+    transport = login_transport(order.hosts, order.access)
+    transport.open(order.hosts, order, _Relay(order.hosts))
+    for line in sys.stdin.buffer:
+        verb, index, body = [*line.split(b" ", 2), b""][:3]
+        if verb == b"send" and body.endswith(b"\n"):
+            transport.send(order.hosts[int(index)].name, body)
+        elif verb == b"drop":
+            transport.drop(order.hosts[int(index)].name)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # let it end its own children first
+    transport.close()
+
+
+if __name__ == "__main__":
+    _hold_batch()
