@@ -1,1 +1,48 @@
+"""Find the host that slows a GPU training job, why, and how to fix it.
+
+The names here are the whole public API, and every later release keeps them. They load on first use, so that the
+command starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from nodecheck.api import diagnose, run
+    from nodecheck.checking import Findings, check, fail, ok, skip, unknown, warn
+    from nodecheck.errors import InputError
+    from nodecheck.model import Finding, Measurement, Report
+    from nodecheck.node.facts import HostFact
+    from nodecheck.node.machine import Machine
+    from nodecheck.node.probes import probe
+
+__all__ = [
+    "Finding",
+    "Findings",
+    "HostFact",
+    "InputError",
+    "Machine",
+    "Measurement",
+    "Report",
+    "check",
+    "diagnose",
+    "fail",
+    "ok",
+    "probe",
+    "run",
+    "skip",
+    "unknown",
+    "warn",
+]
+
+_MODULES = ("errors", "model", "node.facts", "node.machine", "node.probes", "checking", "api")
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in _MODULES:
+            if hasattr(module := import_module(f"nodecheck.{home}"), name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'nodecheck' has no attribute {name!r}")

@@ -8,6 +8,8 @@ from nodecheck.node.facts.shape import Expected, Shape
 
 F = TypeVar("F", bound=Fact)
 
+UNNAMED = ""  # the host of a paste that names none; reports leave it out
+
 
 @dataclass(frozen=True)
 class Unseen:

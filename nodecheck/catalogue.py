@@ -11,6 +11,7 @@ from nodecheck.checking import Check
 from nodecheck.errors import InputError, unknown_name
 from nodecheck.model import FAMILIES, Finding
 from nodecheck.node.facts import Fact, HostFact
+from nodecheck.node.machine import Machine
 from nodecheck.node.probes import Probe
 
 # Causes that the runner reports itself, under whichever check they hit.
@@ -31,7 +32,7 @@ class Catalogue:
             if isinstance(value, Check) and value.function.__module__ == module.__name__:
                 self.checks.append(value)
             elif getattr(value, "is_probe", None) is True and value.__module__ == module.__name__:
-                self.probes[get_type_hints(value)["return"]] = value
+                self.probes[get_type_hints(value, localns={"Machine": Machine})["return"]] = value
 
     def select(self, only: Sequence[str] = (), skip: Sequence[str] = ()) -> "Catalogue":
         """The catalogue narrowed to checks or families, as by `--only` and `--skip`."""

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from nodecheck import __version__
-from nodecheck.case import Case, Facts, Unseen
+from nodecheck.case import UNNAMED, Case, Facts, Unseen
 from nodecheck.catalogue import Catalogue
 from nodecheck.checking import HOSTS, Check, Findings, Need, finding, skip, unknown
 from nodecheck.model import SEVERITY, Finding, Measurement, Note, Report, Table, worst
@@ -31,15 +31,19 @@ def judge(
     findings.sort(key=lambda found: (found.waived, -SEVERITY[found.status]))
     return Report(
         status=worst(found.status for found in findings if not found.waived),
-        hosts=list(case.hosts),
+        hosts=_named(case.hosts),
         findings=findings,
-        measurements=[item for item in said if isinstance(item, Measurement)],
+        measurements=[replace(item, hosts=_named(item.hosts)) for item in said if isinstance(item, Measurement)],
         version=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         context=list(case.context),
         notes=list(dict.fromkeys(item.text for item in said if isinstance(item, Note))),
         tables=[item for item in said if isinstance(item, Table)],
     )
+
+
+def _named(hosts: Iterable[str]) -> list[str]:
+    return [host for host in dict.fromkeys(hosts) if host != UNNAMED]
 
 
 def _run(check: Check, case: Case, thresholds: Mapping[str, Any]) -> Findings:
@@ -126,11 +130,11 @@ def _verdicts(findings: list[Finding], hosts: list[str], blame: bool) -> Iterato
         for found in group:
             if found.is_problem:
                 found.hosts = found.hosts or (list(hosts) if blame and not found.involved else [])
-                named.update(found.hosts + found.involved or hosts or [""])
+                named.update(found.hosts + found.involved or hosts or [UNNAMED])
                 yield found
-            elif left := [host for host in found.hosts or hosts or [""] if host not in settled]:
+            elif left := [host for host in found.hosts or hosts or [UNNAMED] if host not in settled]:
                 named.update(left)
-                found.hosts = [host for host in left if host]  # "" stands for a paste that names no host
+                found.hosts = left
                 yield found
         settled |= named
 
@@ -139,19 +143,19 @@ def _without_echoes(findings: list[Finding], catalogue: Catalogue) -> Iterator[F
     """Turn a problem that only follows from another one into a skip, and add its cost to that one."""
     roots: dict[tuple[str | None, str], Finding] = {}
     for found in sorted((found for found in findings if found.is_problem), key=lambda found: SEVERITY[found.status]):
-        roots.update({(found.cause, host): found for host in found.hosts + found.involved or [""]})
+        roots.update({(found.cause, host): found for host in found.hosts + found.involved or [UNNAMED]})
     explained_by = {check.name: check.explained_by for check in catalogue.checks}
     for found in findings:
         causes = explained_by.get(found.check, ()) if found.is_problem else ()
         root_of = {
             host: root
-            for host in (found.hosts or found.involved or [""] if causes else ())
+            for host in (found.hosts or found.involved or [UNNAMED] if causes else ())
             for cause in causes
             if (root := roots.get((cause, host))) and root is not found and _outweighs(root, found)
         }
         for host, root in root_of.items():
             root.evidence = [*root.evidence, f"so also: {found.message}"]
-            yield replace(skip(f"follows from {root.cause}", hosts=filter(None, [host])), check=found.check)
+            yield replace(skip(f"follows from {root.cause}", hosts=[host]), check=found.check)
         if not root_of:
             yield found
         elif left := [host for host in found.hosts if host not in root_of]:
@@ -173,8 +177,8 @@ def _fold(findings: Iterable[Finding]) -> list[Finding]:
 
 def _merge(group: list[Finding]) -> Finding:
     first = group[0]
-    hosts = list(dict.fromkeys(host for found in group for host in found.hosts))
-    involved = list(dict.fromkeys(host for found in group for host in found.involved))
+    hosts = _named(host for found in group for host in found.hosts)
+    involved = _named(host for found in group for host in found.involved)
     evidence = first.evidence
     if any(found.evidence != evidence for found in group):
         label = len(hosts) > 1
@@ -185,6 +189,6 @@ def _merge(group: list[Finding]) -> Finding:
         ]
     advice = first.advice
     if advice and HOSTS in advice:
-        advice = advice.replace(HOSTS, shlex.quote(fold(hosts or involved)))
+        advice = advice.replace(HOSTS, shlex.quote(fold(hosts or involved) or "HOST"))
     evidence = list(dict.fromkeys(evidence))[:MAX_EVIDENCE]
     return replace(first, hosts=hosts, involved=involved, advice=advice, evidence=evidence)

@@ -8,6 +8,7 @@ from msgspec import Struct
 SCHEMA = 1
 FAMILIES = ("gpu", "nvlink", "pcie", "rdma", "net", "numa", "nccl", "dataloader", "host", "allreduce", "scaling")
 
+Command = Literal["run", "diagnose", "job", "scaling", "diff"]
 Status = Literal["pass", "warn", "fail", "unknown", "skip"]
 SEVERITY: dict[Status, int] = {"skip": 0, "pass": 1, "warn": 2, "unknown": 3, "fail": 4}
 
@@ -74,7 +75,7 @@ class Report(Struct, kw_only=True):
     hosts: list[str]
     findings: list[Finding]  # the worst first
     measurements: list[Measurement] = []
-    command: Literal["run", "diagnose", "job", "scaling", "diff"] = "run"
+    command: Command = "run"
     version: str = ""
     created: str = ""  # ISO 8601, UTC
     seconds: float | None = None

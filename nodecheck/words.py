@@ -63,3 +63,11 @@ def listed(items: Iterable[str], last: str = "and") -> str:
     """`a, b and c`."""
     *first, final = list(items) or [""]
     return f"{', '.join(first)} {last} {final}" if first else final
+
+
+def printable(text: str, lines: bool = False) -> str:
+    """Text that cannot steer a terminal: control and direction characters are spelt out. `lines` keeps line breaks."""
+    if text.isprintable():
+        return text
+    kept = {"\t": " ", "\u00a0": " ", "\n": "\n" if lines else " "}
+    return "".join(char if char.isprintable() else kept.get(char) or ascii(char)[1:-1] for char in text)

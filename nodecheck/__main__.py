@@ -1,0 +1,3 @@
+from nodecheck.cli import main
+
+main(prog_name="nodecheck")

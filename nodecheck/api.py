@@ -1,0 +1,55 @@
+"""`run` and `diagnose` for Python programs. They print nothing, and raise InputError where the command exits 2."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import get_args
+
+from nodecheck.errors import InputError, unknown_name
+from nodecheck.hosts import parse_hosts
+from nodecheck.job_env import job_settings
+from nodecheck.model import Report
+from nodecheck.node.facts.shape import Shape
+from nodecheck.options import Access, Level, Plan
+from nodecheck.pipeline import check_hosts, default_hosts, diagnose_files
+from nodecheck.settings import Site, load_site, read_settings
+
+File = str | os.PathLike[str]
+
+
+def run(
+    hosts: str | Sequence[str] | None = None,
+    *,
+    level: Level = "standard",
+    only: Sequence[str] = (),
+    skip: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    workers: int | None = None,
+    ranks_per_host: int | None = None,
+    python: str | None = None,
+    timeout: float = Access.timeout,
+    config: File | None = None,
+) -> Report:
+    """Check hosts (`"gpu[01-16]"`, or a list) over SSH; with none, this machine. Arguments are as the options."""
+    if level not in get_args(Level):
+        raise unknown_name("level", level, get_args(Level), "It is quick, standard or deep.")
+    access = Access(python=python, timeout=timeout)
+    chosen = default_hosts(access) if hosts is None else parse_hosts(",".join(_names(hosts)))
+    settings = job_settings([f"{name}={value}" for name, value in (env or {}).items()], None, os.environ)
+    shape = Shape(workers, ranks_per_host, settings)
+    return check_hosts(chosen, access, Plan(level=level), shape, _site(config, only, skip))
+
+
+def diagnose(*files: File, only: Sequence[str] = (), skip: Sequence[str] = (), config: File | None = None) -> Report:
+    """Judge files of pasted output, or a saved report, as one case."""
+    if not files:
+        raise InputError("name at least one file to diagnose")
+    return diagnose_files([os.fspath(file) for file in files], Shape(), _site(config, only, skip))
+
+
+def _names(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _site(config: File | None, only: Sequence[str], skip: Sequence[str]) -> Site:
+    return load_site(read_settings(None if config is None else Path(config))).select(_names(only), _names(skip))

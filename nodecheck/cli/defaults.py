@@ -1,0 +1,40 @@
+"""The `[defaults]` of a site's settings, as defaults of the options."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nodecheck.settings import SettingsFile, read_settings
+
+
+def apply_settings(ctx: click.Context, path: str | None) -> SettingsFile:
+    file = read_settings(None if path is None else Path(path))
+    table = {key.replace("_", "-"): value for key, value in file.defaults.items()}
+    commands = getattr(ctx.find_root().command, "commands", {}).values()
+    file.require_known("option", table, {name for command in commands for name in _options(command)})
+    ctx.default_map = {
+        str(option.name): _value(ctx, file, name, option, table[name])
+        for name, option in _options(ctx.command).items()
+        if name in table
+    }
+    return file
+
+
+def _options(command: click.Command) -> dict[str, click.Parameter]:
+    named = {name[2:]: option for option in command.params for name in option.opts if name.startswith("--")}
+    return {name: option for name, option in named.items() if name != "config"}
+
+
+def _value(ctx: click.Context, file: SettingsFile, name: str, option: click.Parameter, value: Any) -> Any:
+    if isinstance(value, dict) and option.multiple:  # env = { NCCL_DEBUG = "WARN" }
+        value = [f"{key}={inner}" for key, inner in value.items()]
+    if isinstance(value, list | dict) and not option.multiple:
+        raise file.error(name, f"{name} takes one value")
+    words = [str(one) for one in (value if isinstance(value, list) else [value])]
+    if isinstance(option.type, click.Path):
+        words = [str(file.locate(word)) for word in words]
+    try:
+        return option.type_cast_value(ctx, words if option.multiple else words[0])
+    except click.BadParameter as error:
+        raise file.error(name, f"{name}: {error.message}") from None

@@ -1,0 +1,34 @@
+from typing import Any
+
+import click
+
+from nodecheck.cli import options as shared
+from nodecheck.cli.run import dry_run, report_on
+
+
+@click.command(short_help="Watch a running job: why does the GPU wait?")
+@click.option("--pid", type=shared.COUNT, metavar="N", help="A rank or its launcher. Default: find the ranks.")
+@click.option("--seconds", type=shared.POSITIVE, default=3, metavar="N", help="How long to watch. Default: 3.")
+@shared.host_options
+@shared.selection_options
+@shared.report_options
+@shared.site_options
+def job(**options: Any) -> None:
+    """Watch a running job from outside, with no change to it and no root, and name its bottleneck.
+
+    \b
+    Examples:
+      nodecheck job
+      nodecheck job -w 'gpu[01-04]' --seconds 10
+    """
+    from nodecheck.cli.output import Output
+    from nodecheck.pipeline import watch_job
+
+    access = shared.access_of(options)
+    hosts = shared.hosts_of(options, access)
+    site = shared.site_of(options)
+    output = Output(options)
+    if options["dry_run"]:
+        dry_run(hosts, access, f"Would watch for {options['seconds']:g} s")
+    else:
+        report_on(lambda: watch_job(hosts, access, options["seconds"], options["pid"], site), output)

@@ -1,0 +1,126 @@
+"""Progress on stderr; the report on stdout and in files."""
+
+import logging
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from nodecheck.errors import InputError
+from nodecheck.model import Report
+from nodecheck.progress import progress
+from nodecheck.report import EXTENSIONS, render
+from nodecheck.report.style import Style
+from nodecheck.textfile import require_writable, write_text
+from nodecheck.words import printable
+
+
+class Output:
+    """Where a command's report goes. Made first, so that a bad path is refused before any work is done."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._format = options["format"] or "text"
+        self._redact = options["redact"]
+        self.style = Style(verbose=options["verbose"], strict=options["strict"])
+        self._files: dict[Path, Callable[[Report, Report], str]] = {}
+        for name in options["output"]:
+            self._add_report(Path(name))
+
+    def _add_report(self, path: Path) -> None:
+        if not (form := EXTENSIONS.get(path.suffix.lower())):
+            raise InputError(f"--output {path}: the extension says the format, one of {' '.join(EXTENSIONS)}")
+        require_writable(path)
+        self._files[path] = lambda _, shown: render(shown, form, self.style)
+
+    def add_file(self, name: str | None, content: Callable[[Report], str]) -> None:
+        """Another file made of the report, which --redact leaves alone."""
+        if name is not None:
+            if (path := Path(name)) in self._files:
+                raise InputError(f"{name} is named for two outputs")
+            require_writable(path)
+            self._files[path] = lambda report, _: content(report)
+
+    def deliver(self, report: Report) -> int:
+        """Write all that can be written, and give the exit status."""
+        shown = report
+        if self._redact:
+            from nodecheck.report.redact import redact
+
+            shown = redact(report)
+        errors = []
+        for path, content in self._files.items():
+            try:
+                write_text(path, content(report, shown))
+            except InputError as error:
+                errors.append(str(error))
+        show(render(shown, self._format, self._for_stdout()))
+        if errors:
+            raise InputError("\n".join(errors))
+        return report.exit_status(self.style.strict)
+
+    def finish(self, report: Report) -> NoReturn:
+        sys.exit(self.deliver(report))
+
+    def _for_stdout(self) -> Style:
+        if not sys.stdout.isatty():
+            return self.style
+        colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        return self.style._replace(colour=colour, width=min(max(shutil.get_terminal_size().columns, 60), 120))
+
+
+def show(text: str) -> None:
+    try:
+        sys.stdout.buffer.write(text.encode(errors="replace"))
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        if not isinstance(error, BrokenPipeError):  # `| head` has what it wanted, and the verdict stands
+            raise InputError(f"cannot write the report to stdout: {error.strerror}") from None
+
+
+class _Progress(logging.Handler):
+    """On a terminal, one line that is rewritten and then wiped. Warnings stay."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = printable(record.getMessage())
+        if sys.stderr.isatty() and record.levelno < logging.WARNING:
+            self.write(text[: shutil.get_terminal_size().columns - 1])
+        else:
+            self.write(text + "\n")
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(("\r\x1b[K" if sys.stderr.isatty() else "") + text)
+            sys.stderr.flush()
+
+
+def _stop_once(*_: object) -> NoReturn:
+    for number in _STOPS:  # a second Ctrl-C must not cut the cleaning up short
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Show progress, and take SIGTERM and a closed terminal as Ctrl-C."""
+    handler = _Progress()
+    progress.addHandler(handler)
+    progress.setLevel(logging.INFO)
+    before = {number: signal.getsignal(number) for number in _STOPS}
+    for number, action in before.items():
+        if number != signal.SIGHUP or action != signal.SIG_IGN:  # nohup
+            signal.signal(number, _stop_once)
+    try:
+        yield
+    finally:
+        for number, action in before.items():
+            signal.signal(number, action)
+        handler.write("")
+        progress.removeHandler(handler)

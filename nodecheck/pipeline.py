@@ -1,0 +1,139 @@
+"""The way through: hosts or files to facts, and facts to a report."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+
+from nodecheck.case import Case
+from nodecheck.errors import InputError
+from nodecheck.judge import judge
+from nodecheck.model import Command, Report
+from nodecheck.node.facts import ClusterFact
+from nodecheck.node.facts.interruption import Interruption
+from nodecheck.node.facts.reach import Reach
+from nodecheck.node.facts.shape import Expected, Shape
+from nodecheck.options import Access, Host, Plan
+from nodecheck.progress import progress
+from nodecheck.saved import facts_of, is_report, read_report, restore
+from nodecheck.session import Session
+from nodecheck.settings import Site
+from nodecheck.transport.local import this_machine
+from nodecheck.words import count, fold, listed
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the report of what was done until then."""
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+
+
+def default_hosts(access: Access) -> list[Host]:
+    """The hosts of a run that names none."""
+    if access.via:
+        raise InputError("--via needs hosts: name them with --hosts or -w")
+    return [this_machine()]
+
+
+def check_hosts(hosts: Sequence[Host], access: Access, plan: Plan, shape: Shape, site: Site) -> Report:
+    from nodecheck.collect import collect
+    from nodecheck.measure import MEASURED, measure, prepare
+
+    wanted = site.catalogue.wanted
+    measures = plan.level != "quick" and not wanted.isdisjoint(MEASURED)  # which rests on all the probes
+    probes = {kind: probe for kind, probe in site.catalogue.probes.items() if measures or kind in wanted}
+
+    def gather(session: Session, case: Case) -> None:
+        case.cluster.add(shape)
+        prepare(session, case, plan, wanted)
+        progress.info("Reading %s", count(len(hosts), "host"))
+        collect(session, case, probes)
+        measure(session, case, plan, wanted)
+
+    return _on_hosts("run", f"Level {plan.level}", hosts, access, site, gather)
+
+
+def watch_job(hosts: Sequence[Host], access: Access, seconds: float, pid: int | None, site: Site) -> Report:
+    from nodecheck.watch import watch
+
+    def gather(session: Session, case: Case) -> None:
+        watch(session, case, seconds, pid)
+
+    return _on_hosts("job", f"Watched for {seconds:g} s", hosts, access, site, gather)
+
+
+def diagnose_files(paths: Sequence[str], shape: Shape, site: Site) -> Report:
+    from nodecheck.readers import read_into
+
+    case = Case()
+    reports = {path: read_report(path) for path in dict.fromkeys(paths) if is_report(path)}
+    for path, report in reports.items():
+        restore(report, path, case)
+    # What is said now overrides what a saved report holds.
+    case.cluster.add(replace(case.expected, **_given(site.expected)))
+    case.cluster.add(replace(case.shape, **{key: getattr(shape, key) for key in _given(shape)}))
+    if pastes := [path for path in paths if path not in reports]:
+        read_into(case, pastes)
+    first = next(iter(reports.values()), None)
+    judged = _report(case, site, first.command if first and not pastes else "diagnose")
+    judged.context[:0] = [f"{path}: a report of {saved.created or 'unknown date'}" for path, saved in reports.items()]
+    return judged
+
+
+def judge_fact(fact: ClusterFact, site: Site, command: Command) -> Report:
+    case = Case()
+    case.cluster.add(fact)
+    return _report(case, site, command)
+
+
+def _report(case: Case, site: Site, command: Command) -> Report:
+    report = judge(case, site.catalogue, site.thresholds, site.waivers)
+    report.command = command
+    report.facts = facts_of(case)
+    if site.path:
+        report.context.append(f"Settings from {site.path}")
+    if foreign := sorted({key for facts in case.hosts.values() for key in facts.foreign}):
+        report.notes.append(f"Not judged, for want of their plugin: the facts {listed(foreign)}.")
+    return report
+
+
+def _given(said: Expected | Shape) -> dict[str, object]:
+    return {key: value for key, value in asdict(said).items() if value not in (None, [])}
+
+
+def _on_hosts(
+    command: Command,
+    what: str,
+    hosts: Sequence[Host],
+    access: Access,
+    site: Site,
+    gather: Callable[[Session, Case], None],
+) -> Report:
+    started = time.monotonic()
+    case = Case()
+    case.cluster.add(site.expected)
+    session = Session(hosts, access, site.catalogue.plugin_sources)
+    for host in hosts:
+        case.host(host.name)
+    try:
+        with session:
+            gather(session, case)
+    except KeyboardInterrupt:
+        case.cluster.add(Interruption(list(case.hosts)))
+    for name, reach in session.reach.items():
+        case.host(name).add(reach)
+    case.context.insert(0, "; ".join([what, *_interpreters(case)]))
+    report = _report(case, site, command)
+    report.seconds = round(time.monotonic() - started, 2)
+    if case.cluster.get(Interruption):
+        raise Interrupted(report)
+    return report
+
+
+def _interpreters(case: Case) -> list[str]:
+    users: dict[str, list[str]] = defaultdict(list)
+    for host, reach in case.by_host(Reach).items():
+        if reach.python:
+            users[reach.python].append(host)
+    return [f"Python {path}" + (f" on {fold(hosts)}" if len(users) > 1 else "") for path, hosts in users.items()]

@@ -1,0 +1,25 @@
+"""Host lists for a launcher and for `--exclude`. A host that could not be checked is not a good one."""
+
+from collections.abc import Sequence
+
+from nodecheck.model import Finding, Report
+from nodecheck.options import Host
+
+
+def _blocking(report: Report, strict: bool) -> list[Finding]:
+    return [finding for finding in report.problems if strict or finding.status != "warn"]
+
+
+def bad_list(report: Report, strict: bool) -> str:
+    """The hosts that failed or could not be checked. One that is only involved is on neither list."""
+    bad = {host for finding in _blocking(report, strict) for host in finding.hosts}
+    return "".join(f"{host}\n" for host in report.hosts if host in bad)
+
+
+def good_list(report: Report, hosts: Sequence[Host], strict: bool) -> str:
+    """The hosts that nothing speaks against. A finding that names no host speaks against all."""
+    doubted = {
+        host for finding in _blocking(report, strict) for host in finding.hosts or finding.involved or report.hosts
+    }
+    slots = {host.name: f" slots={host.slots}" for host in hosts if host.slots}
+    return "".join(f"{host}{slots.get(host, '')}\n" for host in report.hosts if host not in doubted)

@@ -1,0 +1,165 @@
+"""What every report for people says, whatever its format."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nodecheck.model import SEVERITY, Finding, Measurement, Report, Status
+from nodecheck.words import count, figure, fold, size
+
+_SCOPES = {"gpu": "each GPU", "host": "in a host", "pair": "pairs", "cluster": ""}
+
+
+def short(hosts: Sequence[str], limit: int = 60) -> str:
+    """A node set, cut where it would not fit a line."""
+    if len(text := fold(hosts)) <= limit or len(hosts) < 2:
+        return text
+    shown = next((n for n in (16, 8, 4, 2) if n < len(hosts) and len(fold(hosts[:n])) <= limit - 14), 1)
+    return f"{fold(hosts[:shown])} and {len(hosts) - shown} more"
+
+
+def where(finding: Finding, limit: int = 60) -> str:
+    if finding.hosts or not finding.involved:
+        return short(finding.hosts, limit)
+    return f"({short(finding.involved, limit)})"  # involved, and not to blame
+
+
+def verdict(report: Report) -> str:
+    """The answer in one line, to follow the status."""
+    at_fault = [finding for finding in problems(report) if finding.status == report.status and not finding.waived]
+    if report.command == "run":
+        return _hosts_verdict(report, at_fault)
+    if not at_fault:
+        judged = any(finding.status == "pass" for finding in report.findings)
+        return {
+            "diagnose": "nothing is wrong in what this shows" if judged else "this shows nothing to judge",
+            "job": "nothing to fix in this job",
+            "scaling": "the job scales well" if judged else "one run shows no speed-up to judge",
+            "diff": "nothing got worse",
+        }[report.command]
+    noun = {"fail": "fault", "warn": "warning"}.get(report.status, "open question")
+    hosts = _among(report, at_fault)
+    new = "new " if report.command == "diff" else ""
+    causes = list(dict.fromkeys(finding.cause or finding.check for finding in at_fault))
+    named = ", ".join(causes[:3]) + (", ..." if len(causes) > 3 else "")
+    return count(len(at_fault), new + noun) + (f" on {short(hosts, 40)}" if hosts else "") + f": {named}"
+
+
+def _hosts_verdict(report: Report, at_fault: list[Finding]) -> str:
+    total, named = len(report.hosts), _among(report, at_fault)
+    everyone = report.hosts[0] if total == 1 else f"all {total} hosts" if total > 2 else "both hosts"
+    if report.status == "pass":
+        applied = any(finding.status == "pass" and finding.check != "host.reach" for finding in report.findings)
+        return f"{everyone} passed" if applied else f"{everyone} answered, but none of the chosen checks applies"
+    if report.status == "warn":
+        return f"{everyone} can run, with {count(len(at_fault), 'warning')}"
+    if not named:
+        return "not ready, and no one host is to blame" if report.status == "fail" else "the check is not complete"
+    state = "could not be checked fully"
+    if report.status == "fail":
+        state = f"{'is' if len(named) == 1 else 'are'} not ready"
+    return f"{everyone} {state}" if total == 1 else f"{len(named)} of {total} hosts {state}: {short(named)}"
+
+
+def _among(report: Report, findings: Iterable[Finding]) -> list[str]:
+    named = {host for finding in findings for host in finding.hosts}
+    return [host for host in report.hosts if host in named]
+
+
+def problems(report: Report) -> list[Finding]:
+    """The problems, waived ones last. One that several checks met, such as a failed probe, stands once."""
+    groups: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
+    for finding in report.findings:
+        if finding.is_problem:
+            groups[finding.status, finding.cause, finding.subject, finding.message, finding.waiver].append(finding)
+    return [_joined(group) for group in groups.values()]
+
+
+def _joined(group: list[Finding]) -> Finding:
+    checks = list(dict.fromkeys(finding.check for finding in group))
+    joined = replace(
+        group[0],
+        hosts=list(dict.fromkeys(host for finding in group for host in finding.hosts)),
+        involved=list(dict.fromkeys(host for finding in group for host in finding.involved)),
+    )
+    if joined.status == "unknown" and len(checks) > 1 and not joined.impact:
+        families = ", ".join(dict.fromkeys(finding.family for finding in group))
+        joined.impact = f"{len(checks)} checks could not run ({families})"
+    return joined
+
+
+def checks_with(report: Report, status: Status) -> list[Finding]:
+    return [finding for finding in report.findings if finding.status == status]
+
+
+def tally(report: Report) -> str:
+    """`43 checks passed, 2 skipped (pcie.acs needs root)`. A check counts under its worst result."""
+    troubled = {finding.check for finding in report.findings if finding.is_problem}
+    passed = {finding.check for finding in checks_with(report, "pass")} - troubled
+    skips = [finding for finding in checks_with(report, "skip") if finding.check not in troubled | passed]
+    text = f"{count(len(passed), 'check')} passed"
+    if skips:
+        rootless = list(dict.fromkeys(finding.check for finding in skips if "root" in finding.message.split()))
+        why = f" ({', '.join(rootless)} {'needs' if len(rootless) == 1 else 'need'} root)" if rootless else ""
+        text += f", {len({finding.check for finding in skips})} skipped{why}"
+    return text + "."
+
+
+def host_grid(report: Report) -> dict[str, dict[str, Status]]:
+    """The worst status of each family on each host. A host that is involved in a fault gets a warning."""
+    grid: dict[str, dict[str, Status]] = {host: {} for host in report.hosts}
+    for finding in report.findings:
+        family = finding.family
+        own: Status = "skip" if finding.waived else finding.status
+        shared: Status = "warn" if own == "fail" else own
+        for status, hosts in ((own, finding.hosts), (shared, finding.involved)):
+            for host in hosts:
+                row = grid.setdefault(host, {})
+                if SEVERITY[status] >= SEVERITY[row.get(family, "skip")]:
+                    row[family] = status
+    return grid
+
+
+class Figure(NamedTuple):
+    """Measurements of one kind, in words."""
+
+    what: str
+    measured: str
+    details: list[str]
+
+
+def figures(report: Report) -> list[Figure]:
+    groups: dict[tuple[str, str, str | None], list[Measurement]] = defaultdict(list)
+    for measured in report.measurements:
+        if measured.scope in _SCOPES:
+            groups[measured.name, measured.scope, measured.subject if measured.scope == "cluster" else None].append(
+                measured
+            )
+    order = list(_SCOPES)
+    return [_figure(group) for group in sorted(groups.values(), key=lambda group: order.index(group[0].scope))]
+
+
+def _figure(group: list[Measurement]) -> Figure:
+    first = group[0]
+    values = sorted(measured.value for measured in group)
+    across = count(len(first.hosts), "host") if len(first.hosts) > 1 else ""
+    scope = _SCOPES[first.scope] or first.subject or across
+    text = f"{_span(values)} {first.unit}" + (" busbw" if first.algbw is not None else "")
+    if expected := sorted(measured.expected for measured in group if measured.expected is not None):
+        text += f" of {_span(expected)} expected"
+    asides = [f"median {figure(median(values))} of {len(values)}"] if len(values) > 2 else []
+    if len(group) == 1 and first.algbw is not None:
+        asides += [f"algbw {figure(first.algbw)}" + (f" at {size(first.bytes)}" if first.bytes else "")]
+    text += f" ({', '.join(asides)})" if asides else ""
+    details = []
+    if first.scope == "cluster":
+        details = [detail for detail in (first.transport, first.basis) if detail]
+    return Figure(", ".join(filter(None, [first.name, scope])), text, details)
+
+
+def _span(ordered: list[float]) -> str:
+    low, high = figure(ordered[0]), figure(ordered[-1])
+    return low if low == high else f"{low} to {high}"

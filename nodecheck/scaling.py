@@ -1,0 +1,138 @@
+"""Reads runs as people quote them: `1:8.71it/s`, `8:1.79s/it`, `4:4h50m`, `8:53k tokens/s`, `1:50it/14-18s`."""
+
+import re
+from collections.abc import Sequence
+from statistics import median
+from typing import Literal
+
+from nodecheck.case import Case
+from nodecheck.errors import InputError
+from nodecheck.node.facts.gpu import Gpus
+from nodecheck.node.facts.scaling import Bandwidth, Run, Runs
+from nodecheck.saved import read_report, restore
+
+Counted = Literal["steps", "samples", "tokens"]
+
+_FORMS = "Write GPUS:SPEED, such as 1:8.71it/s, 8:1.79s/it, 8:950samples/s, 8:53ktokens/s or 4:4h50m."
+_COUNTED: dict[str, Counted] = {
+    **dict.fromkeys(("it", "iter", "iteration", "step", "batch", "batche", "update"), "steps"),
+    **dict.fromkeys(("sample", "img", "image", "example", "seq", "sequence"), "samples"),
+    **dict.fromkeys(("tok", "token"), "tokens"),
+}
+_SECONDS = {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
+_MULTIPLES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
+
+_NUMBER = r"(?:\d[\d,_]{0,20}(?:\.\d{0,20})?|\.\d{1,20})(?:e[-+]?\d{1,2})?"
+_AMOUNT = rf"{_NUMBER}(?:-{_NUMBER})?"  # a range counts as its middle
+_COUNT = re.compile(rf"({_AMOUNT})?([km]?)({'|'.join(_COUNTED)})s?")
+_TIME_PART = rf"({_AMOUNT})({'|'.join(sorted(_SECONDS, key=len, reverse=True))})s?"
+
+
+def read_runs(
+    words: Sequence[str],
+    *,
+    batch: int | None = None,
+    global_batch: int | None = None,
+    cores: int | None = None,
+    params: str | None = None,
+    grad_bytes: int = 4,
+    busbw: float | None = None,
+    report: str | None = None,
+    to: int | None = None,
+    lr: float | None = None,
+) -> Runs:
+    report = report or next((word for word in words if word.lower().endswith(".json")), None)
+    # A quoted speed may hold spaces, and the shell then hands it over in pieces.
+    quoted = re.split(r"\s+(?=\d+:)", " ".join(word for word in words if word != report).strip())
+    runs = sorted(map(_run, quoted), key=lambda run: run.gpus)
+    if batch and global_batch:
+        raise InputError("give --batch or --global-batch, not both: one of them stayed the same in all runs")
+    if lr and not to:
+        raise InputError("--lr needs --to, the number of GPUs to plan for")
+    if len(runs) < 2 and not to:
+        raise InputError("give two runs or more to compare, or --to to plan from one")
+    _require_comparable(runs, batch or global_batch)
+    bandwidth = _measured(report) if report and not busbw else Bandwidth(busbw, busbw)
+    return Runs(runs, bandwidth, batch, global_batch, cores, _parameters(params), grad_bytes, to, lr)
+
+
+def _require_comparable(runs: list[Run], batch: int | None) -> None:
+    if len({run.gpus for run in runs}) < len(runs):
+        raise InputError("two runs have the same number of GPUs: give one figure for each number")
+    kinds = {run.counts for run in runs}
+    if kinds == {"steps", "samples"} and not batch:
+        raise InputError("to compare steps with samples, give --batch or --global-batch")
+    if len(kinds) > 1 and kinds != {"steps", "samples"}:
+        raise InputError(f"{' and '.join(run.quoted for run in runs)} count different things: quote all runs alike")
+
+
+def _run(text: str) -> Run:
+    gpus, _, quoted = text.rstrip(",;").partition(":")
+    if not re.fullmatch(r"[1-9]\d{0,6}", gpus) or not quoted:
+        raise InputError(f"cannot read the run {text!r}. {_FORMS}")
+    top, slash, bottom = "".join(quoted.lower().split()).partition("/")
+    counts: Counted | Literal["jobs"]
+    if not slash:
+        counts, number, seconds = "jobs", 1.0, _seconds(top)
+    elif found := _COUNT.fullmatch(top) or _COUNT.fullmatch(bottom):
+        counts, number = _COUNTED[found[3]], _amount(found[1] or "1") * _MULTIPLES[found[2]]
+        time = bottom if found.string == top else top
+        seconds = _SECONDS.get(time) or _seconds(time)
+    else:
+        seconds = None
+    if seconds is None:
+        raise InputError(f"cannot read the speed in {text!r}. {_FORMS}")
+    if not (number > 0 and seconds > 0 and 1e-10 < number / seconds < 1e13):
+        raise InputError(f"the speed in {text!r} is not one that a job can have")
+    return Run(int(gpus), quoted.strip(), counts, number / seconds)
+
+
+def _seconds(text: str) -> float | None:
+    if re.fullmatch(r"\d{1,6}(:[0-5]\d){1,2}", text):  # as progress bars print it: 36:33, 1:45:49
+        return float(sum(int(part) * 60**place for place, part in enumerate(reversed(text.split(":")))))
+    if re.fullmatch(f"(?:{_TIME_PART}){{1,4}}", text):
+        return sum(_amount(amount) * _SECONDS[unit] for amount, unit in re.findall(_TIME_PART, text))
+    return None
+
+
+def _amount(text: str) -> float:
+    ends = re.findall(_NUMBER, text)
+    return sum(map(_number, ends)) / len(ends)
+
+
+def _number(text: str) -> float:
+    text = text.replace("_", "")
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text):
+        return float(text.replace(",", ""))
+    if re.fullmatch(r"\d+,\d+", text):  # a decimal comma
+        return float(text.replace(",", "."))
+    if "," in text:
+        raise InputError(f"cannot read the number {text!r}: write it without commas")
+    return float(text)
+
+
+def _parameters(text: str | None) -> float | None:
+    if text is None:
+        return None
+    found = re.fullmatch(rf"({_NUMBER})\s*([kmbgt]?)", text.strip().lower())
+    if not found or not 1 <= (number := _number(found[1]) * _MULTIPLES[found[2]]) < 1e15:
+        raise InputError(f"--params {text!r} is not a number of parameters, such as 350M, 7B or 1.3e9")
+    return number
+
+
+def _measured(path: str) -> Bandwidth:
+    report = read_report(path)
+
+    def busbw(*scopes: str) -> float | None:
+        for scope in scopes:
+            found = [one for one in report.measurements if (one.name, one.scope) == ("all_reduce", scope)]
+            if values := [one.value for one in found if one.value > 0]:
+                return median(values)
+        return None
+
+    if not busbw("host", "cluster", "pair"):
+        raise InputError(f"{path} holds no all_reduce measurement: save one at --level standard, or give --busbw")
+    restore(report, path, case := Case())
+    gpus = max((len(fact.devices) for fact in case.by_host(Gpus).values()), default=0)
+    return Bandwidth(busbw("host"), busbw("cluster", "pair"), gpus or case.shape.ranks_per_host)
