@@ -25,6 +25,8 @@ class Space(NamedTuple):
 class Machine:
     """Files under a root, and the few things that no file tells. What cannot be read is `None` or empty."""
 
+    process = "/proc/self"  # whose mask, cgroup and limits the job has
+
     def __init__(self, root: str = "", job_env: Iterable[Setting] = ()) -> None:
         self.root = root
         self.job_env = {setting.name: setting for setting in job_env}
@@ -103,6 +105,17 @@ class Machine:
 
     def uname(self) -> os.uname_result:
         return os.uname()
+
+    def ip_addresses(self) -> list[tuple[str, str, bool]]:
+        """Each IP address: its interface, the address with its prefix, and whether the interface is running."""
+        from nodecheck.node.addresses import interface_addresses
+
+        return interface_addresses()
+
+    def look_up(self, name: str) -> list[str] | None:
+        from nodecheck.node.addresses import look_up
+
+        return look_up(name, seconds=0.8)
 
     def uid(self) -> int:
         return os.getuid()

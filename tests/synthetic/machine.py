@@ -146,6 +146,18 @@ class SyntheticMachine(Machine):
     def uname(self):
         return os.uname_result(("Linux", self.name, self.kernel, "#1 SMP", "x86_64"))
 
+    def ip_addresses(self):
+        found = [
+            (name, address, self.read(f"/sys/class/net/{name}/operstate") == "up")
+            for name, addresses in self.addresses.items()
+            for address in addresses
+        ]
+        return sorted(found, key=lambda entry: ":" in entry[1])
+
+    def look_up(self, name):
+        rows = (line.split() for line in (self.read("/etc/hosts") or "").splitlines())
+        return [row[0] for row in rows if name in row[1:]]
+
     def uid(self):
         return self.user
 

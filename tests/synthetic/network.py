@@ -57,6 +57,7 @@ def install(machine, port=None):
     add_interface(machine, "eno1", ip_address(machine, 0), device, 10000)
     _add_route(machine, "eno1", ipaddress.ip_network("0.0.0.0/0"), gateway="FE0F12C6")
     machine.write_all("/proc/sys/net/ipv4/conf/all", {"arp_ignore": 0, "arp_filter": 0, "rp_filter": 2})
+    machine.write("/proc/sys/kernel/random/boot_id", f"00000000-0000-4000-8000-{machine.number:012x}")
     machine.write("/etc/hosts", f"127.0.0.1 localhost\n{ip_address(machine, 0).partition('/')[0]} {machine.name}")
 
 
@@ -145,6 +146,8 @@ def _add_adapter(machine, port, name, adapter, link_layer, function_of=None):
     machine.libraries.add("libibverbs.so.1")
     machine.write("/sys/module/nvidia_peermem/version", machine.driver.version)
     about = {"fw_ver": adapter.firmware, "board_id": adapter.board, "hca_type": adapter.model, "node_guid": guid}
+    first = function_of and machine.names(pci.folder(function_of) + "/infiniband")[0]
+    about["sys_image_guid"] = machine.read(f"/sys/class/infiniband/{first}/node_guid") if first else guid
     machine.write_all(f"/sys/class/infiniband/{name}", {file: text for file, text in about.items() if text})
     state = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": adapter.rate, "link_layer": link_layer}
     gids = {f"gids/{index}": NO_GID if index else f"fe80:0000:0000:0000:{guid}" for index in range(8)}

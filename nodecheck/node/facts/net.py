@@ -15,7 +15,6 @@ class Interface:
     mtu: int | None = None
     mbps: int | None = None  # None where no hardware reports it: the figure of a virtual interface is invented
     virtual: bool | None = None  # no device behind it: loopback, bridge, veth, bond, VLAN
-    local_bridge: bool = False  # a bridge with no physical port, which only this host's containers are on
     master: str | None = None  # its bond, bridge or VRF
     arp_ignore: int | None = None  # these two as in force: the larger of its own value and that of `all`
     arp_filter: int | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 from nodecheck.node.facts import HostFact
@@ -25,6 +26,7 @@ class Port:
     state: str | None = None  # as in sysfs: "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"
     physical: str | None = None  # as in sysfs: "LinkUp", "Polling", "Disabled"
     gbps: float | None = None  # meaningless while the port is down
+    lanes: int | None = None
     link_layer: str | None = None  # "InfiniBand", "Ethernet" (RoCE) or "Unknown" (EFA)
     sm_lid: int | None = None
     mtu: int | None = None  # of RDMA, 256 to 4096 bytes
@@ -35,7 +37,8 @@ class Port:
     model: str | None = None  # hca_type: "MT4129"
     firmware: str | None = None
     board_id: str | None = None
-    guid: str | None = None  # of the port, 16 hex digits: two functions of one physical port share it
+    guid: str | None = None  # the system image GUID, 16 hex digits, which all functions of one card share
+    node_guid: str | None = None  # of the adapter, 16 hex digits; tells the hosts of a paste apart
     bus_id: str | None = None  # "0000:1a:00.0"
     numa_node: int | None = None
     driver: str | None = None  # "mlx5_core", "efa", "irdma"; "software" for rxe and siw
@@ -44,6 +47,7 @@ class Port:
     members_down: list[str] | None = None
     manages_switches: bool | None = None  # it only manages the NVSwitches of an HGX B200 or B300
     can_open: bool | None = None  # whether this user may open its /dev/infiniband/uverbsN
+    gpudirect: bool | None = None  # as NCCL's topology file states it
     at: str | None = None
 
     @property
@@ -61,7 +65,16 @@ class Port:
 class Rdma(HostFact, key="rdma"):
     ports: list[Port] = field(default_factory=list)  # empty on a host without RDMA
     verbs_library: bool | None = None  # whether libibverbs.so.1 loads
+    net_plugin: bool | None = None  # whether NCCL finds a network plugin; looked for on EFA, which needs one
     peermem: bool | None = None  # the two routes of GPUDirect RDMA; None without an NVIDIA driver
     dmabuf: bool | None = None
     uptime: float | None = None  # seconds, over which the counters grew
     unreadable: list[str] = field(default_factory=list)  # adapters that a pasted tool failed on
+
+
+def gid_address(text: str) -> str | None:
+    """A GID of eight hex groups as `Gid.address` has it; None for an unused slot."""
+    digits = text.replace(":", "").lower()
+    if not re.fullmatch(r"[0-9a-f]{32}", digits) or digits in ("0" * 32, "fe80" + "0" * 28):
+        return None
+    return ".".join(map(str, bytes.fromhex(digits[24:]))) if digits.startswith("0" * 20 + "ffff") else text.lower()

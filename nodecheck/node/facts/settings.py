@@ -37,6 +37,7 @@ class Settings(HostFact, key="settings"):
     shadowed: list[Setting] = field(default_factory=list)  # in a conf file, and in force once the winner is unset
     unread: list[Setting] = field(default_factory=list)  # written down but not in `variables`; `caveat` says why
     missing_files: list[str] = field(default_factory=list)  # variables that name a file which is not there
+    partial: bool = False  # a name that is not listed may still be set, as with those that a log echoes
 
     def get(self, name: str) -> Setting | None:
         for setting in self.variables:

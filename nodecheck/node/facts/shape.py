@@ -14,6 +14,7 @@ class Setting:
     name: str
     value: str | None  # None: a job script unsets it
     origin: str  # where to change it: "--env", "job.sh:12", "/etc/nccl.conf:3"
+    caveat: str | None = None  # why a written value is left out: "computed", "unexported" or "conf-syntax"
 
 
 @dataclass

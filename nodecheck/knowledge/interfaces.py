@@ -1,0 +1,156 @@
+"""The interface and address that NCCL and gloo choose on a host."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from ipaddress import ip_address, ip_network
+from typing import NamedTuple
+
+from nodecheck.knowledge.nccl_settings import name_list
+from nodecheck.node.facts.net import Network
+from nodecheck.node.facts.settings import Settings
+
+_MOST_INTERFACES = 16
+_CONTAINER_BRIDGE = re.compile(r"docker|virbr|br-[0-9a-f]{12}$|lx[cd]br|(cni-)?podman")
+
+
+class Endpoint(NamedTuple):
+    interface: str
+    address: str
+    prefix: int
+
+    @property
+    def subnet(self) -> str:
+        return _subnet(self.address, self.prefix)
+
+    @property
+    def unreachable(self) -> str | None:
+        """What it is, if no other host can reach it."""
+        if self.address.startswith("127.") or self.address == "::1":
+            return "loopback"
+        if self.address.startswith(("169.254.", "fe80:")):
+            return "link-local"
+        return "a container bridge" if _CONTAINER_BRIDGE.match(self.interface) else None
+
+    def __str__(self) -> str:
+        return f"{self.interface} ({self.address})"
+
+
+def _subnet(address: str, prefix: int) -> str:
+    if ":" in address:
+        return str(ip_network(f"{address}/{prefix}", strict=False))
+    a, b, c, d = map(int, address.split("."))  # `ipaddress` takes too long for thousands of hosts
+    return _ipv4_subnet((a << 24 | b << 16 | c << 8 | d) >> (32 - prefix) << (32 - prefix), prefix)
+
+
+@lru_cache(maxsize=4096)
+def _ipv4_subnet(first: int, prefix: int) -> str:
+    return f"{ip_address(first)}/{prefix}"
+
+
+def endpoints(network: Network) -> list[Endpoint]:
+    """The addresses of running interfaces in the order of `getifaddrs`: all of IPv4, then all of IPv6."""
+    known: tuple[object, list[Endpoint]] | None = network.__dict__.get("_endpoints")
+    if known is None or known[0] is not network.interfaces:
+        found = [
+            Endpoint(interface.name, address, int(prefix))
+            for interface in network.interfaces
+            if interface.running
+            for address, _, prefix in (text.partition("/") for text in interface.addresses)
+        ]
+        found.sort(key=lambda endpoint: ":" in endpoint.address)
+        known = network.__dict__["_endpoints"] = (network.interfaces, found)
+    return known[1]
+
+
+def reachable_endpoints(network: Network) -> list[Endpoint]:
+    """One address of each interface that other hosts might reach."""
+    return _first_of_each(endpoint for endpoint in endpoints(network) if not endpoint.unreachable)
+
+
+def nccl_endpoints(network: Network, settings: Settings | None) -> list[Endpoint]:
+    """What NCCL picks. It sets up over the first, and without RDMA may send data over all. None at all is fatal."""
+    family, wanted, root = (
+        (settings and settings.value(name)) or ""
+        for name in ("NCCL_SOCKET_FAMILY", "NCCL_SOCKET_IFNAME", "NCCL_COMM_ID")
+    )
+    usable = [endpoint for endpoint in endpoints(network) if endpoint.address != "::1"]
+    if family in ("AF_INET", "AF_INET6"):
+        usable = [endpoint for endpoint in usable if (":" in endpoint.address) == (family == "AF_INET6")]
+    if len(wanted) > 1:
+        return _matching(usable, wanted)
+    return (
+        _matching(usable, "ib")
+        or _beside(usable, root.rpartition(":")[0].strip("[]"))
+        or _matching(usable, "^docker,lo,virbr")
+        or _matching(usable, "docker")
+        or _matching(usable, "lo")
+        or _matching(usable, "virbr")
+    )
+
+
+def gloo_interfaces(settings: Settings | None) -> list[str]:
+    """The exact names in GLOO_SOCKET_IFNAME."""
+    wanted = (settings and settings.value("GLOO_SOCKET_IFNAME")) or ""
+    return wanted.split(",") if len(wanted) > 1 else []
+
+
+def gloo_endpoint(network: Network, settings: Settings | None) -> Endpoint | None:
+    """Where gloo listens: on the interface named, else where the host's name leads, else on loopback.
+
+    None if a named interface has no address, which is fatal, or if the name got no answer in time.
+    """
+    own = endpoints(network)
+    if names := gloo_interfaces(settings):
+        found = [next((endpoint for endpoint in own if endpoint.interface == name), None) for name in names]
+        return found[0] if all(found) else None
+    if network.resolves_to is None:
+        return None
+    for address in network.resolves_to:
+        if address.startswith("127."):
+            return Endpoint("lo", address, 8)
+        for endpoint in own:
+            if endpoint.address == address:
+                return endpoint
+    return Endpoint("lo", "127.0.0.1", 8)
+
+
+def best_endpoint(network: Network) -> Endpoint | None:
+    """The one to advise without having measured: that of the default route, or else the first that peers may reach."""
+    found = reachable_endpoints(network)
+    return min(found, key=lambda endpoint: endpoint.interface != network.default_interface, default=None)
+
+
+def spans_hosts(networks: Mapping[str, Network | None]) -> bool:
+    """Whether traffic has to leave a machine: the hosts are more than one, and not one machine under several names."""
+    hosts = iter(networks.values())
+    first = next(hosts, None)
+    return any(first is None or other is None or not is_same_machine(first, other) for other in hosts)
+
+
+def is_same_machine(one: Network, other: Network) -> bool:
+    return one.boot_id == other.boot_id and endpoints(one) == endpoints(other)
+
+
+def _matching(usable: list[Endpoint], names: str) -> list[Endpoint]:
+    return _first_of_each(endpoint for endpoint in usable if _admits(names, endpoint.interface))[:_MOST_INTERFACES]
+
+
+@lru_cache(maxsize=4096)
+def _admits(names: str, interface: str) -> bool:
+    return name_list(names).admits(interface)
+
+
+def _beside(usable: list[Endpoint], peer: str) -> list[Endpoint]:
+    with suppress(ValueError):  # a name, which only the node could resolve
+        if peer:
+            return [endpoint for endpoint in usable if ip_address(peer) in ip_network(endpoint.subnet)][:1]
+    return []
+
+
+def _first_of_each(found: Iterator[Endpoint]) -> list[Endpoint]:
+    first: dict[str, Endpoint] = {}
+    for endpoint in found:
+        first.setdefault(endpoint.interface, endpoint)
+    return list(first.values())

@@ -1,0 +1,63 @@
+"""The job's settings, merged as NCCL merges them: the environment, then one user file, then /etc/nccl.conf."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from nodecheck.node.facts.settings import Settings, is_collected
+from nodecheck.node.facts.shape import Setting
+from nodecheck.node.machine import Machine
+from nodecheck.node.probes import probe
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
+_FILES = ("NCCL_CONF_FILE", "NCCL_TOPO_FILE", "NCCL_GRAPH_FILE")
+
+
+@probe
+def settings(machine: Machine) -> Settings:
+    return read_settings(machine, machine.environ(), "the node's environment", machine.job_env)
+
+
+def read_settings(
+    machine: Machine,
+    environ: Mapping[str, str],
+    origin: str,
+    on_top: Mapping[str, Setting] | None = None,
+    root: str = "",
+) -> Settings:
+    """The settings of a process with this environment, which sees its files under `root` (/proc/PID/root)."""
+    defined = {name: Setting(name, value, origin) for name, value in environ.items()}
+    found = Settings()
+    for name, setting in (on_top or {}).items():
+        if setting.caveat:
+            found.unread.append(setting)
+        if setting.value is None:
+            defined.pop(name, None)
+        else:
+            defined[name] = setting
+    user_file = defined["NCCL_CONF_FILE"].value if "NCCL_CONF_FILE" in defined else None
+    for path in (user_file or environ.get("HOME", "") + "/.nccl.conf", "/etc/nccl.conf"):
+        for setting in _conf_lines(machine.read_bytes(root + path) or b"", path):
+            if setting.caveat:
+                found.unread.append(setting)
+            elif defined.setdefault(setting.name, setting) is not setting:
+                found.shadowed.append(setting)
+    found.variables = [defined[name] for name in sorted(defined) if is_collected(name)]
+    for name in _FILES:
+        # A relative path depends on where the job starts. NCCL does not expand `~`.
+        path = found.value(name) or ""
+        if path.startswith(("/", "~")) and not machine.exists(root + path):
+            found.missing_files.append(name)
+    return found
+
+
+def _conf_lines(content: bytes, path: str) -> Iterator[Setting]:
+    """NCCL splits a line at its first `=`, and neither trims nor unquotes."""
+    for number, line in enumerate(content.decode(errors="replace").split("\n"), 1):
+        key, equals, value = line.rstrip("\r").partition("=")
+        name = "".join(key.lstrip("\ufeff").split()[-1:])
+        if equals and not key.lstrip().startswith("#") and name.upper().startswith("NCCL_") and is_collected(name):
+            origin = f"{path}:{number}"
+            yield Setting(name, value, origin) if name == key else Setting(name, None, origin, "conf-syntax")
