@@ -1,0 +1,135 @@
+"""Times a collective and checks its values. Every rank takes the same decisions, from times agreed among them."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from statistics import median
+from typing import TYPE_CHECKING, Any, Callable, Iterator
+
+if TYPE_CHECKING:
+    from nodecheck.node.bench.runtime import Device
+
+FIRST_BYTES = 1 << 16
+FIRST_SWEEP_BYTES = 1 << 15
+MAX_BYTES = 1 << 32  # NVSwitch systems reach their plateau about here
+ENOUGH_SECONDS = 0.08  # an operation this long is bound by bandwidth...
+LATENCIES = 20  # ...if it also takes this many times as long as an empty one...
+LONG_SECONDS = 0.5  # ...and one this long must do
+SAMPLING_SECONDS = 0.4
+CHUNK = 1 << 22  # elements that are filled or checked at once
+
+
+@dataclass
+class Timing:
+    bytes: int
+    seconds: float  # the slowest rank's median
+    wrong: int  # on this rank
+
+
+class Collective:
+    def __init__(self, group: Any, device: Device, name: str, note: Callable[[str], None]) -> None:
+        self.group, self.device, self.name, self.note = group, device, name, note
+        self.rank: int = group.rank()
+        self.size: int = group.size()
+        room = min(MAX_BYTES, device.room() // 2)
+        self.max_bytes = 1 << int(-self._slowest(-math.log2(room)))
+
+    def plateau(self) -> Timing:
+        """At the smallest size that shows the bandwidth, so that slow and fast networks take equally long."""
+        latency = self._slowest(min(self._time(self._prepare(4 * self.size)) for _ in range(3)))
+        enough = min(max(ENOUGH_SECONDS, LATENCIES * latency), LONG_SECONDS)
+        size = FIRST_BYTES
+        while True:
+            operation = self._prepare(size)
+            seconds = self._slowest(self._time(operation))
+            if seconds >= 0.75 * enough or size == self.max_bytes:
+                seconds = self._sample(operation, seconds, SAMPLING_SECONDS)
+                if seconds >= enough / 2 or size == self.max_bytes:  # else the first try only met a hiccup
+                    return self._timing(seconds)
+            size = min(size << min(4, max(1, round(math.log2(enough / seconds)))), self.max_bytes)
+
+    def sweep(self) -> list[Timing]:
+        timings: list[Timing] = []
+        size = FIRST_SWEEP_BYTES
+        while size <= self.max_bytes and not (timings and timings[-1].seconds > LONG_SECONDS / 2):
+            operation = self._prepare(size)
+            self._time(operation)  # a new size may need new connections
+            seconds = self._sample(operation, self._slowest(self._time(operation)), SAMPLING_SECONDS / 4)
+            timings.append(self._timing(seconds))
+            size *= 2
+        return timings
+
+    def _prepare(self, size: int) -> Callable[[], Any]:
+        import torch
+
+        self.note(f"in {self.name} of {size} bytes")
+        whole = self.size if self.name == "alltoall" else 1
+        count = max(1, size // 4 // whole) * whole
+        self.sent = self.received = None  # frees the last size's
+        self.sent = self.received = sent = torch.zeros(count, dtype=torch.float32, device=self.device.name)
+        if self.name == "all_reduce":
+            return lambda: self.group.allreduce([sent])
+        self.received = received = torch.zeros_like(sent)
+        sends, receives = [], []
+        if self.name == "sendrecv":  # each rank to the next, in one group call as nccl-tests does it
+            sends = [count * (peer == (self.rank + 1) % self.size) for peer in range(self.size)]
+            receives = [count * (peer == (self.rank - 1) % self.size) for peer in range(self.size)]
+        options = torch.distributed.distributed_c10d.AllToAllOptions()
+        return lambda: self.group.alltoall_base(received, sent, receives, sends, options)
+
+    def _time(self, operation: Callable[[], Any], repeats: int = 1) -> float:
+        self.device.finish()
+        started = time.perf_counter()
+        for _ in range(repeats):
+            operation().wait()
+        self.device.finish()
+        return (time.perf_counter() - started) / repeats
+
+    def _sample(self, operation: Callable[[], Any], estimate: float, budget: float) -> float:
+        self.operation = operation
+        repeats = max(1, min(20, int(0.005 / estimate)))  # so that waiting for the GPU does not count
+        samples = max(3, min(15, round(budget / estimate / repeats))) | 1
+        return self._slowest(median(self._time(operation, repeats) for _ in range(samples)))
+
+    def _slowest(self, value: float) -> float:
+        import torch
+
+        options = torch.distributed.AllreduceOptions()
+        options.reduceOp = torch.distributed.ReduceOp.MAX
+        shared = torch.tensor([value], dtype=torch.float32, device=self.device.name)
+        self.group.allreduce([shared], options).wait()
+        return float(shared.item())
+
+    def _timing(self, seconds: float) -> Timing:
+        """Run it once more on whole numbers that differ by rank and place, whose sums are exact in float32."""
+        sent: Any = self.sent
+        received: Any = self.received
+        pieces = self.size if self.name == "alltoall" else 1
+        for target, piece in enumerate(sent.chunk(pieces)):
+            for chunk, pattern in _patterns(piece):
+                chunk.copy_(pattern + _mark(self.rank, target))
+        self.operation().wait()
+        wrong = 0
+        for source, piece in enumerate(received.chunk(pieces)):
+            if self.name == "all_reduce":
+                times, marks = self.size, sum(_mark(rank, 0) for rank in range(self.size))
+            elif self.name == "alltoall":
+                times, marks = 1, _mark(source, self.rank)
+            else:
+                times, marks = 1, _mark((self.rank - 1) % self.size, 0)
+            wrong += sum((chunk != pattern * times + marks).sum() for chunk, pattern in _patterns(piece))
+        return Timing(sent.numel() * 4, seconds, int(wrong))
+
+
+def _mark(source: int, target: int) -> int:
+    return 1 + source % 13 + 13 * (target % 11)
+
+
+def _patterns(buffer: Any) -> Iterator[tuple[Any, Any]]:
+    import torch
+
+    ramp = torch.arange(min(CHUNK, buffer.numel()), dtype=torch.float32, device=buffer.device).fmod_(251)
+    for number, chunk in enumerate(buffer.split(CHUNK)):
+        yield chunk, ramp[: chunk.numel()] + number % 7
