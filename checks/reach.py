@@ -79,6 +79,7 @@ TROUBLES: dict[Trouble, tuple[str, str, str]] = {
 SILENT_IN = {
     "wrapper": "the login worked, and the --wrap command never answered",
     "python": "the login worked, and its Python never started",
+    "code": "the login worked, and our code never arrived",
 }
 
 
@@ -87,7 +88,7 @@ def reach(reach: Reach) -> Findings:
     """The host answers, from the login to the end of the run."""
     if reach.trouble:
         yield _trouble(reach, *TROUBLES[reach.trouble])
-    elif reach.python:
+    elif reach.has_torch is not None:
         yield ok()
     if reach.stuck:
         yield fail(

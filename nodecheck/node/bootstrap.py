@@ -30,7 +30,7 @@ def main():  # type: () -> None
     try:
         take_over()
     except Exception:
-        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        sys.excepthook(*sys.exc_info())
     finally:
         os._exit(0)  # or the shell would offer what is left of stdin to the next Python
 
@@ -39,13 +39,18 @@ def take_over():  # type: () -> None
     import binascii
     import marshal
     import signal
+    import time
 
-    chunks = [b""]
+    chunks, spoke = [b""], time.monotonic()
     while b"\n" not in chunks[-1]:
         signal.alarm(40)  # a lost link closes nothing
         chunks.append(os.read(0, 1 << 20))
         if not chunks[-1]:
+            say("no-stdin")
             return
+        if time.monotonic() - spoke > 1:  # a thousand hosts may share one slow uplink
+            say("reading")
+            spoke = time.monotonic()
     line, _, unread = b"".join(chunks).partition(b"\n")
     loader, modules = marshal.loads(binascii.a2b_base64(line))
     scope = {"__name__": "nodecheck.node.loader"}  # type: dict[str, object]

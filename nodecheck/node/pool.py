@@ -63,9 +63,10 @@ class Pool:
         self._stuck: dict[int, str] = {}
 
     def call(self, request: Request) -> None:
-        name = request["worker"]
+        name = request["worker"] or ""
+        kept = bool(name.rpartition("/")[2])
         try:
-            target = self._find(name or f"#{request['id']}", request["timeout"], kept=bool(name))
+            target = self._find(name if kept else f"{name}#{request['id']}", request["timeout"], kept)
         except OSError as error:
             self._report({"id": request["id"], "failure": "error", "message": f"cannot start a process: {error}"}, b"")
         else:

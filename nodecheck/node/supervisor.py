@@ -30,6 +30,7 @@ class Supervisor:
 
     def run(self, unread: bytes) -> None:
         """Serve until stdin closes or says to."""
+        self._say(b"ready")
         while True:
             *lines, unread = unread.split(b"\n")
             if not all(self._obey(line) for line in lines):

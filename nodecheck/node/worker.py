@@ -42,6 +42,13 @@ def _plain(value: Any) -> object:
     raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
 
 
+def preload(modules: list[str]) -> None:
+    """Import what this worker's forks will need. One that fails here fails again in the call that needs it."""
+    for module in modules:
+        with suppress(Exception):
+            import_module(module)
+
+
 def fork(control: int, output: int, notes: memoryview, slot: int, inherited: Iterable[int]) -> int:
     """Start a worker that answers on `control` and prints to `output`; both are closed here."""
     parent = os.getpid()

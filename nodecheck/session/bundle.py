@@ -28,8 +28,11 @@ class Bundle:
         return self._lines[compiled]
 
     def _build(self, compiled: bool) -> bytes:
-        modules = {name: _load(name, path, compiled) for name, path in _files().items()}
-        loader = modules.pop("nodecheck.node.loader")
+        files = node_modules()
+        if (nvml := find_spec("pynvml")) and nvml.origin:
+            files["pynvml"] = nvml.origin
+        modules = {name: _load(name, path, compiled) for name, path in files.items()}
+        loader = modules["nodecheck.node.loader"]
         modules.update(self._extra)
         for name in list(modules):
             while name := name.rpartition(".")[0]:
@@ -38,15 +41,14 @@ class Bundle:
         return binascii.b2a_base64(marshal.dumps((loader, packed), MARSHAL_VERSION))  # type: ignore[arg-type]
 
 
-def _files() -> dict[str, str]:
+def node_modules() -> dict[str, str]:
+    """The file of each module that travels."""
     folder = Path(node.__file__).parent
     files = {
         ".".join((node.__name__, *path.relative_to(folder).with_suffix("").parts)).removesuffix(".__init__"): str(path)
         for path in folder.rglob("*.py")
     }
     del files["nodecheck.node.bootstrap"]
-    if (nvml := find_spec("pynvml")) and nvml.origin:
-        files["pynvml"] = nvml.origin
     return files
 
 

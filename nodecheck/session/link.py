@@ -24,6 +24,7 @@ ENDED_IN: dict[Phase, Trouble] = {
     "login": "login-failed",
     "wrapper": "wrapper-failed",
     "python": "no-python",
+    "code": "lost",
     "work": "lost",
 }
 
@@ -31,7 +32,7 @@ ENDED_IN: dict[Phase, Trouble] = {
 class Link:
     """Holds no lock and reads no clock: the session does both."""
 
-    def __init__(self, host: Host, access: Access, greet: Callable[["Link", str], None]) -> None:
+    def __init__(self, host: Host, access: Access, send_code: Callable[[str, str], None]) -> None:
         self.host = host
         self.reach = Reach()
         self.phase: Phase = "login"
@@ -39,7 +40,7 @@ class Link:
         self.calls: dict[int, Call[Any]] = {}
         self.unsent: list[tuple[int, bytes, float]] = []  # calls made before the host was ready
         self._access = access
-        self._greet = greet
+        self._send_code = send_code
         self._said: deque[bytes] = deque(maxlen=3)
         self._noise = 0
         self._message = bytearray()
@@ -77,11 +78,16 @@ class Link:
             self._enter("python", now)
         elif verb == b"old":
             self.reach.python_version, self.reach.python = body.split(" ", 1)
-        elif verb == b"hello":
+        elif verb == b"hello" and self.phase == "python":
             self.reach.python_version, bytecode, torch, self.reach.python = body.split(" ", 3)
             self.reach.has_torch = torch == "1"
-            self._enter("work", now)
-            self._greet(self, bytecode)
+            self._enter("code", now)
+            self._send_code(self.host.name, bytecode)
+        elif verb in (b"reading", b"ready") and self.phase == "code":
+            self._enter("work" if verb == b"ready" else "code", now)
+        elif verb == b"no-stdin":
+            self.phase = "login" if self._access.wrap is None else "wrapper"
+            self.end("it does not pass stdin on")
         elif verb == b"no-python":
             self.give_up("old-python" if self.reach.python else "no-python", "")
         elif verb == b"exit":

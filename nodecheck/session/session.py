@@ -44,13 +44,13 @@ class Session:
         self._transport = transport or choose_transport(hosts, access)
         self._launch = ShellLaunch(access)
         self._bundle = Bundle(modules or {})
-        self._links = {host.name: Link(host, access, self._greet) for host in hosts}
+        self._links = {host.name: Link(host, access, self._send_code) for host in hosts}
         self._numbers = itertools.count()
         self._changed = threading.Condition()
         self._closed = threading.Event()
 
     def __enter__(self) -> "Session":
-        with self._changed:  # no host is greeted before a shared channel has had its code
+        with self._changed:  # on a shared channel nothing may come before the code
             self._transport.open([link.host for link in self._links.values()], self._launch, self)
             if self._transport.shared:
                 self._transport.send(None, self._bundle.line(None))
@@ -74,13 +74,13 @@ class Session:
     @property
     def hosts(self) -> list[str]:
         """The hosts still answering, in the user's order. Waits for the logins."""
-        self._wait_for_logins()
+        self.wait_for_logins()
         return [name for name, link in self._links.items() if link.ready]
 
     @property
     def reach(self) -> dict[str, Reach]:
         """Of every host; each is kept up to date. Waits for the logins."""
-        self._wait_for_logins()
+        self.wait_for_logins()
         return {name: link.reach for name, link in self._links.items()}
 
     def call(
@@ -95,7 +95,8 @@ class Session:
         """Start a top-level function of a shipped module. Its time-out runs from its turn, and kills its worker.
 
         With no worker it runs in a process of its own. A named worker is kept and takes its calls in order;
-        "torch/rank0" is forked from "torch" once that has finished the calls made before.
+        "torch/rank0" is forked from "torch" once that has finished the calls made before, and "torch/" is a
+        fork of it for this call alone.
         """
         call = Call(host, function, worker)
         number, timeout = next(self._numbers), timeout or self.access.timeout
@@ -110,6 +111,12 @@ class Session:
                 link.unsent.append((number, line, timeout))
                 self._flush(link)
         return call
+
+    def wait_for_logins(self) -> None:
+        with self._changed:
+            for link in self._links.values():
+                while not (link.ready or link.lost or self._closed.is_set()):
+                    self._changed.wait()
 
     def wait(self, calls: Iterable[Call[Any]]) -> None:
         for call in list(calls):
@@ -155,7 +162,8 @@ class Session:
                 link.hear(verb, body, time.monotonic())
             else:
                 link.hear_noise(line)
-            if verb in (b"last", b"hello"):
+            if verb in (b"ready", b"last"):
+                self._flush(link)
                 self._changed.notify_all()
 
     def ended(self, host: str, detail: str, obstacle: Obstacle | None = None) -> None:
@@ -174,16 +182,9 @@ class Session:
                 self._transport.drop(link.host.name)
                 self._changed.notify_all()
 
-    def _wait_for_logins(self) -> None:
-        with self._changed:
-            for link in self._links.values():
-                while not (link.ready or link.lost or self._closed.is_set()):
-                    self._changed.wait()
-
-    def _greet(self, link: Link, bytecode: str) -> None:
+    def _send_code(self, host: str, bytecode: str) -> None:
         if not self._transport.shared:
-            self._transport.send(link.host.name, self._bundle.line(bytecode))
-        self._flush(link)
+            self._transport.send(host, self._bundle.line(bytecode))
 
     def _flush(self, link: Link) -> None:
         if link.ready:

@@ -154,17 +154,18 @@ class Dialer:
             return
         if may_prompt and self._prompts.possible:
             with pause():
-                for path in filter(_is_locked, target.keys):
-                    phrase = self._prompts.ask(
-                        f"Passphrase of {path}: ", lambda text, at=path: bool(self._key(at, text))
-                    )  # type: ignore[misc]
-                    if phrase and accepts(self._key(path, phrase)):
-                        return
+                if any(accepts(self._unlock(path)) for path in target.keys):
+                    return
                 if _takes_passwords(connection, target.user):
                     password = self._prompts.ask(f"Password of {target.user}: ", accepts_password)
                     if connection.is_authenticated() or (password and accepts_password(password)):
                         return
         raise LoginError("key-refused", f"{target.user}@{target.address}: permission denied")
+
+    def _unlock(self, path: str) -> paramiko.PKey | None:
+        if self._key(path, None) or not Path(path).is_file():
+            return None
+        return self._key(path, self._prompts.ask(f"Passphrase of {path}: ", lambda text: bool(self._key(path, text))))
 
 
 def _prefer_kinds(connection: paramiko.Transport, kinds: set[str]) -> None:
@@ -182,12 +183,8 @@ def _remember(target: Target, line: str) -> None:
 
 def _load_key(path: str, passphrase: str | None) -> paramiko.PKey | None:
     with suppress(OSError, ValueError, TypeError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
-        return paramiko.PKey.from_path(path, passphrase.encode() if passphrase else None)
+        return paramiko.PKey.from_path(path, passphrase.encode() if passphrase else None)  # type: ignore[arg-type]
     return None
-
-
-def _is_locked(path: str) -> bool:
-    return Path(path).is_file() and _load_key(path, None) is None
 
 
 def _agent_keys() -> Iterator[paramiko.PKey]:

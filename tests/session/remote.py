@@ -6,7 +6,6 @@ import ctypes
 import os
 import signal
 import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -77,8 +76,8 @@ def start_daemon() -> int:
     return subprocess.Popen(["sleep", "600"], start_new_session=True).pid
 
 
-def loaded(name: str) -> bool:
-    return name in sys.modules
+def variable(name: str) -> str | None:
+    return os.environ.get(name)
 
 
 def can_import(name: str) -> bool:
@@ -87,14 +86,14 @@ def can_import(name: str) -> bool:
     return find_spec(name) is not None
 
 
-def import_everything(names: list[str]) -> None:
+def import_all_but_torch(names: list[str]) -> None:
     for name in names:
-        __import__(name)
+        try:
+            __import__(name)
+        except ModuleNotFoundError as error:
+            if error.name != "torch":
+                raise
 
 
 def endless(megabytes: int) -> str:
     return "x" * (megabytes << 20)
-
-
-def hostname() -> str:
-    return os.uname().nodename

@@ -22,7 +22,7 @@ Trouble = Literal[
     "junk",
     "lost",
 ]
-Phase = Literal["login", "wrapper", "python", "work"]
+Phase = Literal["login", "wrapper", "python", "code", "work"]
 
 
 @dataclass
