@@ -15,6 +15,7 @@ from nodecheck.node.facts.reach import Reach
 from nodecheck.node.facts.shape import Expected, Shape
 from nodecheck.options import Access, Host, Plan
 from nodecheck.progress import progress
+from nodecheck.report.hostlists import drain_notes
 from nodecheck.saved import facts_of, is_report, read_report, restore
 from nodecheck.session import Session
 from nodecheck.settings import Site
@@ -33,6 +34,14 @@ def default_hosts(access: Access) -> list[Host]:
     """The hosts of a run that names none."""
     if access.via:
         raise InputError("--via needs hosts: name them with --hosts or -w")
+    if access.transport == "slurm":
+        from nodecheck.transport.slurm_job import allocated_hosts
+
+        return allocated_hosts(access.timeout)
+    if access.transport == "torchrun":
+        from nodecheck.transport.torchrun import launched_hosts
+
+        return launched_hosts()
     return [this_machine()]
 
 
@@ -125,6 +134,8 @@ def _on_hosts(
         case.host(name).add(reach)
     case.context.insert(0, "; ".join([what, *_interpreters(case)]))
     report = _report(case, site, command)
+    if access.transport == "slurm":
+        report.notes += drain_notes(report)
     report.seconds = round(time.monotonic() - started, 2)
     if case.cluster.get(Interruption):
         raise Interrupted(report)

@@ -4,6 +4,7 @@ import click
 
 from nodecheck.cli import options as shared
 from nodecheck.cli.run import dry_run, report_on
+from nodecheck.cli.torchrun import on_one_node
 
 
 @click.command(short_help="Watch a running job: why does the GPU wait?")
@@ -13,6 +14,7 @@ from nodecheck.cli.run import dry_run, report_on
 @shared.selection_options
 @shared.report_options
 @shared.site_options
+@on_one_node
 def job(**options: Any) -> None:
     """Watch a running job from outside, with no change to it and no root, and name its bottleneck.
 

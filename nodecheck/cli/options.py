@@ -154,6 +154,10 @@ def hosts_of(options: Options, access: Access) -> list[Host]:
     typed = click.get_current_context().get_parameter_source("hosts") is click.core.ParameterSource.COMMANDLINE
     if options["host_sets"] and typed:
         raise InputError("give --hosts or -w, not both")
+    if access.transport in ("slurm", "torchrun") and not (options["host_sets"] or typed):
+        return default_hosts(access)  # the launcher's, not those of the site's settings
+    if access.transport == "torchrun":
+        raise InputError("--transport torchrun checks the nodes that torchrun started it on: name no hosts")
     if options["host_sets"]:
         return parse_hosts(",".join(options["host_sets"]))
     return default_hosts(access) if options["hosts"] is None else read_hosts(options["hosts"])

@@ -8,6 +8,7 @@ import click
 
 from nodecheck.cli import options as shared
 from nodecheck.cli.options import COUNT, FILE
+from nodecheck.cli.torchrun import on_one_node
 
 if TYPE_CHECKING:
     from nodecheck.cli.output import Output
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 @click.option("--bad-hosts", type=FILE, metavar="FILE", help="Write those that failed or could not be checked.")
 @shared.report_options
 @shared.site_options
+@on_one_node
 def run(**options: Any) -> None:
     """Check hosts, with nothing installed on them and no root. With no hosts, check this machine.
 
@@ -47,7 +49,8 @@ def run(**options: Any) -> None:
     access = shared.access_of(options)
     hosts = shared.hosts_of(options, access)
     site = shared.site_of(options, busbw=options["expect_busbw"])
-    shape = shared.shape_of(options, os.environ)
+    # Under torchrun this process is one of the nodes, and its variables are not the others'.
+    shape = shared.shape_of(options, {} if access.transport == "torchrun" else os.environ)
     plan = Plan(level=options["level"], max_pairs=options["max_pairs"])
     output = Output(options)
     output.add_file(options["good_hosts"], lambda report: good_list(report, hosts, output.style.strict))

@@ -1,9 +1,14 @@
 """Host lists for a launcher and for `--exclude`. A host that could not be checked is not a good one."""
 
+import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 
 from nodecheck.model import Finding, Report
 from nodecheck.options import Host
+from nodecheck.words import fold
+
+_OF_THE_JOB = ("nccl.", "dataloader.", "numa.")  # its settings and binding are no reason to drain a node
 
 
 def _blocking(report: Report, strict: bool) -> list[Finding]:
@@ -23,3 +28,16 @@ def good_list(report: Report, hosts: Sequence[Host], strict: bool) -> str:
     }
     slots = {host.name: f" slots={host.slots}" for host in hosts if host.slots}
     return "".join(f"{host}{slots.get(host, '')}\n" for host in report.hosts if host not in doubted)
+
+
+def drain_notes(report: Report) -> list[str]:
+    """The Slurm commands that would take the failed hosts out of service. They are printed, never run."""
+    hosts: dict[str | None, list[str]] = defaultdict(list)
+    for finding in report.problems:
+        if finding.status == "fail" and finding.hosts and not finding.check.startswith(_OF_THE_JOB):
+            hosts[finding.cause] += finding.hosts
+    return [
+        "To drain: "
+        + shlex.join(["scontrol", "update", f"NodeName={fold(names)}", "State=DRAIN", f"Reason=nodecheck: {cause}"])
+        for cause, names in hosts.items()
+    ]
