@@ -14,6 +14,7 @@ _MEMORY_FILES = (("memory.max", "memory.current", ""), ("memory.limit_in_bytes",
 
 
 class Mount(NamedTuple):
+    device: str  # "0:27"
     root: str
     point: str
     writable: bool
@@ -27,7 +28,7 @@ def mounts(machine: Machine) -> list[Mount]:
     for line in reversed((machine.read("/proc/self/mountinfo") or "").splitlines()):
         mine, _, source = (part.split() for part in line.partition(" - "))
         if len(mine) > 5 and source:
-            found.append(Mount(mine[3], mine[4], mine[5].startswith("rw"), source[0], source[-1].split(",")))
+            found.append(Mount(mine[2], mine[3], mine[4], mine[5].startswith("rw"), source[0], source[-1].split(",")))
     return found
 
 
@@ -37,10 +38,12 @@ class Quota(NamedTuple):
 
 
 class Cgroups:
-    def __init__(self, machine: Machine, process: str = "/proc/self") -> None:
+    def __init__(self, machine: Machine, process: str | None = None) -> None:
         self.machine = machine
         self.mounts = mounts(machine)
-        lines = (line.split(":", 2) for line in (machine.read(process + "/cgroup") or "").splitlines())
+        lines = (
+            line.split(":", 2) for line in (machine.read(f"{process or machine.process}/cgroup") or "").splitlines()
+        )
         self.paths = {name: line[2] for line in lines if len(line) == 3 for name in line[1].split(",")}
 
     def folders(self, controller: str) -> list[str]:

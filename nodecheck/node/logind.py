@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from nodecheck.node.cgroup import mounts
 from nodecheck.node.facts.system import Logind
 from nodecheck.node.procfs import fields_of
 
@@ -30,7 +31,8 @@ def read_logind(machine: Machine, processes: Iterable[Process]) -> Logind | None
     sessions = [session for session in user.get("SESSIONS", "").split() if _keeps_user_logged_in(machine, session)]
     logind.last_session = sessions == [_session_of(machine, "/proc/self")]
     if logind.remove_ipc and logind.last_session and not logind.lingering:
-        logind.exposed = sum(process.uid == uid and _is_exposed(machine, process) for process in processes)
+        shm = _shm_in_maps(machine)
+        logind.exposed = sum(process.uid == uid and _is_exposed(machine, process, shm) for process in processes)
     return logind
 
 
@@ -63,8 +65,15 @@ def _session_of(machine: Machine, process: str) -> str | None:
     return found[1] if found else None
 
 
-def _is_exposed(machine: Machine, process: Process) -> bool:
+def _shm_in_maps(machine: Machine) -> re.Pattern[str]:
+    """A file in our /dev/shm, as `maps` shows it. A container's own is another device, which logind does not touch."""
+    device = next((mount.device for mount in mounts(machine) if mount.point == "/dev/shm"), None)
+    number = ":".join(f"{int(part):02x}" for part in device.split(":")) if device else r"\S+"
+    return re.compile(rf" {number} \d+ +/dev/shm/")
+
+
+def _is_exposed(machine: Machine, process: Process, shm: re.Pattern[str]) -> bool:
     """A process of a batch system or a service outlives the logout, and its shared memory does not."""
     if "/user.slice/" in (machine.read(process.folder + "/cgroup") or "/user.slice/"):
         return False
-    return "/dev/shm/" in (machine.read(process.folder + "/maps") or "")
+    return shm.search(machine.read(process.folder + "/maps") or "") is not None

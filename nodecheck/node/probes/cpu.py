@@ -31,7 +31,7 @@ def cpus(machine: Machine) -> Cpus:
         mask=id_list(mask) if mask else None,
         cpuset=cgroups.cpuset(),
         quota=quota.cores if quota else None,
-        memory_nodes=fields_of(machine.read("/proc/self/status")).get("Mems_allowed_list"),
+        memory_nodes=fields_of(machine.read(machine.process + "/status")).get("Mems_allowed_list"),
         nodes=_nodes(machine),
         threads_per_core=len(id_set(machine.read(first + "/topology/thread_siblings_list"))) or None,
         balancing=None if balancing is None else bool(balancing & 1),  # 2 only promotes pages from slow tiers

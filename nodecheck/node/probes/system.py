@@ -97,8 +97,8 @@ def _container(machine: Machine) -> str | None:
 
 def _may_lock_all(machine: Machine) -> bool:
     """The capability counts only outside user namespaces, in which rootless containers run."""
-    capabilities = int(fields_of(machine.read("/proc/self/status")).get("CapEff", "0"), 16)
-    whole_range = (machine.read("/proc/self/uid_map") or "").split() in ([], ["0", "0", "4294967295"])
+    capabilities = int(fields_of(machine.read(machine.process + "/status")).get("CapEff", "0"), 16)
+    whole_range = (machine.read(machine.process + "/uid_map") or "").split() in ([], ["0", "0", "4294967295"])
     return bool(capabilities & _CAP_IPC_LOCK) and whole_range
 
 

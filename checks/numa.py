@@ -1,0 +1,158 @@
+"""Whether a job's CPUs and memory lie beside its GPUs, and run at full speed."""
+
+from functools import lru_cache
+
+from nodecheck.checking import Findings, check, ok, skip, warn
+from nodecheck.knowledge.cores import Home, binding_lines, homes, is_one_core, more_cores, rank_label, visible_gpus
+from nodecheck.knowledge.topology import topology_of
+from nodecheck.node.facts.cpu import Cpus, id_list, id_set
+from nodecheck.node.facts.gpu import Gpus
+from nodecheck.node.facts.job import Job, Rank
+from nodecheck.node.facts.pci import Pci
+from nodecheck.node.facts.settings import Settings
+from nodecheck.node.facts.shape import Shape
+from nodecheck.words import count, fold
+
+NO_GPU = "no GPU"
+ACROSS_SOCKETS = "Every batch and every kernel launch crosses the link between NUMA nodes, which is slower and shared."
+
+
+@check("numa.binding", causes=["cpu-binding"], explained_by=["workers-starved", "slow-rank", "import-pins-cpu"])
+def binding(cpus: Cpus, job: Job | None) -> Findings:
+    """No launcher or wrapper confines the job to one core, or to a part of its allocation."""
+    allowed, host = len(id_set(cpus.mask)), len(id_set(cpus.online))
+    wanted = cpus.allocated if cpus.allocated and cpus.allocated > allowed else min(host, 8)
+    advice = more_cores(cpus.launcher, wanted, cpus.mask, cpus) if allowed < host or job else None
+    impact = "The rank, its loader workers and NCCL's threads take turns there, while other cores idle."
+    if cpus.mask is None:
+        yield skip("this system has no CPU masks")
+    elif job and (bound := [rank for rank in job.ranks if is_one_core(rank.mask, cpus)]):
+        message = f"{rank_label(bound)} may run on only one core{' each' * (len(bound) > 1)}, of {host} CPUs"
+        yield warn("cpu-binding", message, subject=rank_label(bound), impact=impact, advice=advice)
+    elif not job and (is_one_core(cpus.mask, cpus) or _wastes_allocation(cpus)):
+        whole = f"the {cpus.allocated} that Slurm allocated" if wanted == cpus.allocated else f"the host's {host}"
+        message = f"{cpus.launcher or 'the CPU mask'} binds the job to {count(allowed, 'CPU')} of {whole}"
+        yield warn("cpu-binding", message, impact=impact, advice=advice, evidence=[f"CPU mask {cpus.mask}"])
+    else:
+        yield ok(f"the job may run on {allowed} of {count(host, 'CPU')}")
+
+
+def _wastes_allocation(cpus: Cpus) -> bool:
+    """Slurm counts both threads of a core, even where it binds to one of them."""
+    covered = len(id_set(cpus.mask)) * (cpus.threads_per_core or 1)
+    return cpus.launcher == "srun" and not cpus.is_one_task_of_several and covered < (cpus.allocated or 0)
+
+
+@check("numa.affinity", causes=["numa-remote"], explained_by=["cpu-binding", "workers-starved", "numa-node-empty"])
+def affinity(
+    cpus: Cpus, gpus: Gpus, pci: Pci | None, settings: Settings | None, shape: Shape, job: Job | None
+) -> Findings:
+    """The job may use the cores and the memory beside each of its GPUs."""
+    known = {home.gpu: home for home in homes(topology_of(gpus, pci), cpus)}
+    if not known or cpus.mask is None:
+        yield skip("the hardware does not say which NUMA node a GPU is on" if gpus.devices else NO_GPU)
+        return
+    if job:
+        local = [(number, known[rank.gpu], rank) for number, rank in enumerate(job.ranks) if rank.gpu in known]
+        seats = [(number, home) for number, home, _ in local]
+        far = {home.gpu: why for _, home, rank in local if (why := _rank_is_far(rank, home))}
+    else:
+        used = (visible_gpus(settings) or list(known))[: shape.ranks_per_host]
+        seats = [(number, known[gpu]) for number, gpu in enumerate(used) if gpu in known]
+        far = {home.gpu: why for _, home in seats if (why := _job_is_far(cpus, home))}
+    for why in dict.fromkeys(far.values()):
+        subject = f"GPU {id_list(gpu for gpu in far if far[gpu] == why)}"
+        widen = "First widen the job's cpuset to those cores. " if cpus.cpuset not in (None, cpus.online) else ""
+        advice = f"{widen}Start each rank beside its GPU, or use torchrun --numa-binding=node:\n{binding_lines(seats)}"
+        yield warn("numa-remote", f"{subject} {why}", subject=subject, impact=ACROSS_SOCKETS, advice=advice)
+    if seats and not far:
+        nics = tuple((nic.name, nic.numa_node) for nic in (pci.devices if pci else ()) if nic.rdma and nic.name)
+        yield ok(_placement(tuple(known.values()), nics), advice=_binding_lines(tuple(seats)))
+
+
+def _job_is_far(cpus: Cpus, home: Home) -> str | None:
+    if id_set(home.cpus).isdisjoint(id_set(cpus.mask)) and not cpus.is_one_task_of_several:
+        return f"has the near cores {home.cpus} (NUMA node {home.node}), but the job may run only on {cpus.mask}"
+    if cpus.memory_nodes and home.node not in id_set(cpus.memory_nodes):
+        return f"is on NUMA node {home.node}, but the job may take memory only from node {cpus.memory_nodes}"
+    return None
+
+
+def _rank_is_far(rank: Rank, home: Home) -> str | None:
+    """A rank that nothing binds has its memory wherever it ran, which is no mistake of the user's."""
+    if rank.mask and id_set(home.cpus).isdisjoint(id_set(rank.mask)):
+        return f"has the near cores {home.cpus} (NUMA node {home.node}), but its rank may run only on {rank.mask}"
+    bound = rank.mask and id_set(rank.mask) <= id_set(home.cpus)
+    if bound and rank.memory.get(home.node, 0) < sum(rank.memory.values()) / 5:
+        return f"is on NUMA node {home.node}, but its rank's memory is on node {max(rank.memory, key=rank.memory.get)}"
+    return None
+
+
+_binding_lines = lru_cache(maxsize=64)(binding_lines)
+
+
+@lru_cache(maxsize=64)
+def _placement(gpus: tuple[Home, ...], nics: tuple[tuple[str, int | None], ...]) -> str:
+    parts = []
+    for node in sorted({home.node for home in gpus}):
+        beside = fold(name for name, at in nics if at == node)
+        parts.append(f"node {node}: GPU {id_list(home.gpu for home in gpus if home.node == node)} {beside}".strip())
+    return f"the job may use the cores beside its GPUs ({'; '.join(parts)})"
+
+
+@check("numa.memory", causes=["numa-node-empty"])
+def memory(cpus: Cpus, gpus: Gpus) -> Findings:
+    """Every NUMA node that has cores has memory."""
+    sized = [node for node in cpus.nodes if node.cpus and node.memory is not None]
+    if not gpus.devices or not sized:
+        yield skip("the system does not show its NUMA nodes" if gpus.devices else NO_GPU)
+    elif empty := [node for node in sized if not node.memory]:
+        subject = f"NUMA node {id_list(node.id for node in empty)}"
+        yield warn(
+            "numa-node-empty",
+            f"{subject} has cores and no memory; {len(sized) - len(empty)} of {len(sized)} such nodes have some",
+            subject=subject,
+            impact=f"CPUs {','.join(node.cpus for node in empty)} reach all memory through another node.",
+            advice="Look for empty or failed DIMM slots: sudo dmidecode -t memory | grep -E 'Locator|Size'\n"
+            "Fill every memory channel, or set one NUMA node a socket in the BIOS.",
+        )
+    else:
+        yield ok()
+
+
+@check("numa.balancing", causes=["numa-balancing"])
+def balancing(cpus: Cpus, gpus: Gpus) -> Findings:
+    """Automatic NUMA balancing is off."""
+    if not gpus.devices:
+        yield skip(NO_GPU)
+    elif cpus.balancing is None or sum(bool(node.memory) for node in cpus.nodes) < 2:
+        yield skip("the kernel has no second NUMA node to move pages to")
+    elif cpus.balancing:
+        yield warn(
+            "numa-balancing",
+            "kernel.numa_balancing is 1; GPU hosts should have 0",
+            impact="The kernel unmaps pages to see who uses them, so ranks stall at random and the others wait.",
+            advice="echo 'kernel.numa_balancing = 0' | sudo tee /etc/sysctl.d/90-numa.conf && sudo sysctl --system",
+        )
+    else:
+        yield ok()
+
+
+@check("numa.governor", causes=["cpu-governor"])
+def governor(cpus: Cpus, gpus: Gpus) -> Findings:
+    """The CPU governor lets cores reach their full clock."""
+    # With an energy preference, "powersave" leaves the clock to the CPU. Without, it holds the lowest one.
+    adaptive = cpus.energy_preference is not None or cpus.scaling_driver in ("intel_pstate", "amd-pstate-epp")
+    slow = [name for name in ("powersave", "conservative") if name in cpus.governors]
+    if not gpus.devices or not cpus.governors:
+        yield skip("the system does not show a CPU governor" if gpus.devices else NO_GPU)
+    elif not slow or cpus.energy_preference == "performance" or (adaptive and len(gpus.devices) == 1):
+        yield ok(f"the CPU governor is {', '.join(cpus.governors)}")
+    else:
+        held = slow[0] == "powersave" and not adaptive
+        yield warn(
+            "cpu-governor",
+            f"CPUs {cpus.governors[slow[0]]} run under the governor {slow[0]}; expected performance",
+            impact=f"They {'keep their lowest clock' if held else 'speed up late'}, so data and kernels come late.",
+            advice="echo performance | sudo tee /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor",
+        )
