@@ -39,7 +39,7 @@ _STEADY: dict[type, str] = {
     Fabric: "state error",
     Place: "gpus nics numa_node cpus",
     PciDevice: "kind vendor device width acs responds",
-    Port: "guid node_guid model firmware board_id state link_layer mtu netdev_up",
+    Port: "guid node_guid model firmware board_id state gbps link_layer mtu netdev_up",
     Gid: "address version",
     System: "hostname kernel",
 }
@@ -75,7 +75,7 @@ _CHOICES: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(["reasons", "remap_pending", "remap_failed", "retirement_pending"], or_),
     **dict.fromkeys(["up", "down", "speeds", "gpus"], _longer),
     **dict.fromkeys(["count", "ecc_corrected", "ecc_uncorrected", "pcie_replays", "max_speed", "max_width"], max),
-    **dict.fromkeys(["gbps", "power_limit"], min),
+    "power_limit": min,
 }
 
 
@@ -83,7 +83,9 @@ def _join(old: Any, new: Any) -> Any:
     if is_dataclass(old) and not isinstance(old, type):
         return replace(old, **{field.name: _join_field(field, old, new) for field in fields(old)})
     if isinstance(old, list):
-        return [one if other is None else other if one is None else _join(one, other) for one, other in _pairs(old, new)]
+        return [
+            one if other is None else other if one is None else _join(one, other) for one, other in _pairs(old, new)
+        ]
     return {**old, **new} if isinstance(old, dict) else new
 
 
