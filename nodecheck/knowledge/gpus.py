@@ -61,7 +61,7 @@ _MODELS: tuple[tuple[str, Model], ...] = (
 MODELS = tuple(model for _, model in _MODELS)
 
 # Words that make another product of a known family: one that is not in the table is unknown, not its cousin.
-_OTHER_PRODUCT = re.compile(r"PCIE|NVL|LAPTOP|MIG|GRID|ACTIVE|CNX|D|LS|\d+[ABCQ]")
+_OTHER_PRODUCT = re.compile(r"PCIE|NVL|LAPTOP|MIG|GRID|ACTIVE|CNX|DGXS|D|LS|\d+[ABCQ]")
 
 
 def _words(name: str) -> list[str]:
@@ -85,6 +85,12 @@ def is_named(name: str, wanted: str) -> bool:
     words = {*_words(name), *(_words(model.name) if model else ())}
     on_board = model is not None and model.nvlink == "board"
     return all(word in words or (on_board and word.startswith("SXM")) for word in _words(wanted))
+
+
+@lru_cache(maxsize=256)
+def is_superchip(name: str | None) -> bool:
+    """Whether it reaches a Grace CPU over NVLink-C2C, so that the rules for PCIe do not hold."""
+    return bool(re.search(r"\bG[HB]\d", name or ""))
 
 
 def gpu_label(gpus: Iterable[Gpu]) -> str:

@@ -1,6 +1,8 @@
 """A host as one would draw it: NUMA nodes, the PCIe switches under each, and their GPUs and NICs."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nodecheck.knowledge.gpus import gpu_label
@@ -8,6 +10,7 @@ from nodecheck.knowledge.topology import NEAR, Tree, link_of, nearest_nics
 from nodecheck.node.facts.cpu import id_set
 from nodecheck.node.facts.gpu import SWITCH, Gpu, Gpus, Topology
 from nodecheck.node.facts.pci import Pci, PciDevice
+from nodecheck.words import fold
 
 
 @dataclass(frozen=True)
@@ -59,15 +62,22 @@ def _part(device: PciDevice, gpus: Gpus) -> Part:
     link = link_of(device.max_speed if device.kind == "gpu" else device.speed, device.width)
     gpu = gpu_at(device.address, gpus)
     return Part(
-        subject_of(device, gpus), device.kind or "", gpu.name, str(link) if link else None, nvlinks_of(gpu, gpus)
+        subjects_of([device], gpus), device.kind or "", gpu.name, str(link) if link else None, nvlinks_of(gpu, gpus)
     )
 
 
-def subject_of(device: PciDevice, gpus: Gpus | None) -> str:
-    """A PCI device as findings name it."""
-    if device.kind != "gpu":
-        return device.name or device.address or ""
-    return gpu_label([gpu_at(device.address, gpus)])
+def subjects_of(devices: Iterable[PciDevice], gpus: Gpus | None) -> str:
+    """PCI devices as findings name them: `GPU 0-1, mlx5_[0-1]`."""
+    unique = {device.address: device for device in devices}.values()
+    cards = [gpu_at(device.address, gpus) for device in unique if device.kind == "gpu"]
+    others = fold(device.name or device.address or "" for device in unique if device.kind != "gpu")
+    return ", ".join(filter(None, [gpu_label(cards) if cards else None, others]))
+
+
+def behind(device: PciDevice, tree: Tree) -> list[PciDevice]:
+    """The GPUs and RDMA adapters whose way to the root passes a device, or starts at it."""
+    ends = (end for end in tree.devices.values() if end.kind == "gpu" or end.rdma)
+    return [end for end in ends if any(step is device for step in tree.path(end))]
 
 
 def gpu_at(address: str | None, gpus: Gpus | None) -> Gpu:
@@ -90,8 +100,13 @@ def nvlinks_of(gpu: Gpu, gpus: Gpus) -> str | None:
 
 
 def parts_named(subject: str | None) -> set[str]:
-    """The parts in a finding's subject: "GPU 0-1" holds "GPU 0" and "GPU 1"."""
-    if not subject or not subject.startswith("GPU "):
-        return {subject} if subject else set()
-    names = subject.removeprefix("GPU ").split(",")
-    return {f"GPU {one}" for name in names for one in id_set(name) or [name]}
+    """The parts in a finding's subject: "GPU 0-1, mlx5_[0-1]" holds four."""
+    parts: set[str] = set()
+    for group in (subject or "").split(", "):
+        if group.startswith("GPU "):
+            names = group.removeprefix("GPU ").split(",")
+            parts.update(f"GPU {one}" for name in names for one in id_set(name) or [name])
+        else:
+            for stem, ids in re.findall(r"([^,\[\]]+)(?:\[([\d,-]+)\])?", group):
+                parts.update([f"{stem}{one}" for one in id_set(ids)] or [stem])
+    return parts

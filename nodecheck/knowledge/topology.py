@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from nodecheck.node.facts.gpu import SWITCH, Gpu, Gpus, Place, Topology
+from nodecheck.node.facts.gpu import SWITCH, Gpu, Gpus, NvLinks, Place, Topology
 from nodecheck.node.facts.pci import Pci, PciDevice
 
 DISTANCES = ("PIX", "PXB", "PHB", "NODE", "SYS")  # the nearest first
@@ -110,9 +111,18 @@ def distance(tree: Tree, one: str | None, other: str | None) -> str | None:
     return _distance(_spot(tree, tree.get(one)), _spot(tree, tree.get(other)))
 
 
-@lru_cache(maxsize=1024)  # hosts of one kind have the same tree
-def _distances(origin: _Spot | None, others: tuple[_Spot | None, ...]) -> tuple[str | None, ...]:
-    return tuple(_distance(origin, other) for other in others)
+_DESIGN = ("address", "kind", "parent", "upstream", "device", "name", "rdma", "numa_node", "max_speed", "max_width")
+_design = attrgetter(*_DESIGN)
+
+
+def design_of(pci: Pci) -> Tree:
+    """The tree as it was built, without its present state. Hosts of one kind share it, and what is derived from it."""
+    return _tree(tuple(map(_design, pci.devices)))
+
+
+@lru_cache(maxsize=256)
+def _tree(design: tuple[tuple[Any, ...], ...]) -> Tree:
+    return Tree(Pci([PciDevice(**dict(zip(_DESIGN, values, strict=True))) for values in design]))
 
 
 def nvlinks_between(one: Gpu, other: Gpu) -> int:
@@ -123,30 +133,46 @@ def nvlinks_between(one: Gpu, other: Gpu) -> int:
 
 
 def topology_of(gpus: Gpus | None, pci: Pci | None, pasted: Topology | None = None) -> Topology | None:
-    """The matrix of `nvidia-smi topo -m`: as pasted, or from the PCI tree. Its NICs are the RDMA adapters."""
+    """The matrix of `nvidia-smi topo -m`: as pasted, or from the PCI tree. Its NICs are the RDMA adapters.
+
+    Hosts of one kind share the result: do not change it.
+    """
     if pasted or not gpus or not pci or not gpus.devices:
         return pasted
-    known = pci.__dict__.get("_topology")  # several checks ask for it
-    if known is None or known[0] is not gpus:
-        known = pci.__dict__["_topology"] = (gpus, _derive(gpus.devices, Tree(pci)))
-    topology: Topology = known[1]
-    return topology
+    wiring = [
+        (
+            gpu.index,
+            gpu.bus_id,
+            gpu.numa_node,
+            gpu.cpus,
+            gpu.at,
+            tuple(gpu.nvlinks.peers.items() if gpu.nvlinks else ()),
+        )
+        for gpu in gpus.devices
+    ]
+    return _derive(design_of(pci), tuple(wiring))
 
 
-def _derive(gpus: list[Gpu], tree: Tree) -> Topology:
-    nics = {device.name: device for device in tree.devices.values() if device.rdma and device.name}
-    nic_spots = tuple(_spot(tree, nic) for nic in nics.values())
-    gpu_spots = tuple(_spot(tree, tree.get(gpu.bus_id)) for gpu in gpus)
+@lru_cache(maxsize=256)
+def _derive(tree: Tree, wiring: tuple[tuple[Any, ...], ...]) -> Topology:
+    gpus = [
+        Gpu(index=index, bus_id=bus_id, numa_node=node, cpus=cpus, at=at, nvlinks=NvLinks(peers=dict(peers)))
+        for index, bus_id, node, cpus, at, peers in wiring
+    ]
+    nics = {device.name: address for address, device in tree.devices.items() if device.rdma and device.name}
     places = []
-    for position, (gpu, spot) in enumerate(zip(gpus, gpu_spots, strict=True)):
-        to_gpus = [
-            "X" if other is gpu else f"NV{links}" if (links := nvlinks_between(gpu, other)) else label or "?"
-            for other, label in zip(gpus, _distances(spot, gpu_spots), strict=True)
-        ]
-        to_nics = {name: label for name, label in zip(nics, _distances(spot, nic_spots), strict=True) if label}
-        node = spot.numa_node if spot and spot.numa_node is not None else gpu.numa_node
+    for position, gpu in enumerate(gpus):
+        to_gpus = ["X" if other is gpu else _between(tree, gpu, other) for other in gpus]
+        to_nics = {name: label for name, address in nics.items() if (label := distance(tree, gpu.bus_id, address))}
+        device = tree.get(gpu.bus_id)
+        node = device.numa_node if device and device.numa_node is not None else gpu.numa_node
         places.append(Place(position if gpu.index is None else gpu.index, to_gpus, to_nics, node, gpu.cpus, gpu.at))
     return Topology(places)
+
+
+def _between(tree: Tree, one: Gpu, other: Gpu) -> str:
+    links = nvlinks_between(one, other)
+    return f"NV{links}" if links else distance(tree, one.bus_id, other.bus_id) or "?"
 
 
 def nearest_nics(place: Place, among: Iterable[str] | None = None) -> tuple[str | None, list[str]]:

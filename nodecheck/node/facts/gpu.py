@@ -142,6 +142,11 @@ class Gpus(HostFact, key="gpus"):
     slow_calls: list[SlowCall] | None = None
     at: str | None = None
 
+    @property
+    def probed(self) -> bool:
+        """Whether this was read on the host, where what is not listed is not there."""
+        return self.usable is not None
+
 
 @dataclass
 class Place:

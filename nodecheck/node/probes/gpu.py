@@ -33,7 +33,9 @@ def gpus(machine: Machine) -> Gpus:
         version = re.search(r"\s(\d{3,}\.\d+(?:\.\d+)?)\s", module + " ")
         found.driver = found.driver or (version and version[1])
         found.open_module = "Open Kernel Module" in module
-    found.usable = _usable(machine)  # after NVML, which makes missing device nodes
+    found.usable = _usable(
+        machine, {gpu.bus_id for gpu in found.devices}
+    )  # after NVML, which makes missing device nodes
     if _waits_for_fabric_manager(found, machine):
         _look_for_fabric_manager(found, machine)
     return found
@@ -51,7 +53,7 @@ def _read_all(nvml: Nvml, machine: Machine) -> Gpus:
     devices = []
     for index in range(found.attached or 0):
         device = nvml.device(index)
-        bus_id = device and device.bus_id()
+        bus_id = device.bus_id() if device else None
         # A GPU that fell off the bus can still give its handle and address: ask the hardware itself.
         if device and (device.get("MemoryInfo") is not None or nvml.error not in _LOST):
             devices.append(device)
@@ -149,14 +151,15 @@ def _no_p2p(device: Device, devices: list[Device]) -> list[int] | None:
     return [index for index, status in known.items() if status] if known else None
 
 
-def _usable(machine: Machine) -> list[str]:
-    usable = []
-    for address in machine.names(_DRIVER + "/gpus"):
-        information = machine.read(f"{_DRIVER}/gpus/{address}/information") or ""
-        minor = re.search(r"Device Minor:\s*(\d+)", information)
-        if minor and not re.search(r"GPU Excluded:\s*Yes", information) and machine.can_use(f"/dev/nvidia{minor[1]}"):
-            usable.append(address)
-    return usable
+def _usable(machine: Machine, answering: set[str | None]) -> list[str]:
+    return [at for at in machine.names(_DRIVER + "/gpus") if at in answering or _has_device_node(machine, at)]
+
+
+def _has_device_node(machine: Machine, address: str) -> bool:
+    information = machine.read(f"{_DRIVER}/gpus/{address}/information") or ""
+    minor = re.search(r"Device Minor:\s*(\d+)", information)
+    excluded = re.search(r"GPU Excluded:\s*Yes", information)
+    return minor is not None and not excluded and machine.can_use(f"/dev/nvidia{minor[1]}")
 
 
 def _waits_for_fabric_manager(found: Gpus, machine: Machine) -> bool:

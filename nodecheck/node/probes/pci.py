@@ -59,7 +59,7 @@ def _read(machine: Machine, device: PciDevice) -> PciDevice:
     device.fatal = _total(machine.read(folder + "aer_dev_fatal"))
     config = machine.read_bytes(folder + "config", 4096) or b""
     if device.kind == "bridge":
-        device.acs = _control(config, _ACS)
+        device.acs = (_control(config, _ACS) or 0) if len(config) >= 256 else None  # only root is shown so much
         return device
     device.vendor = machine.read_int(folder + "vendor", 16)
     device.device = machine.read_int(folder + "device", 16)
@@ -79,9 +79,7 @@ def _read(machine: Machine, device: PciDevice) -> PciDevice:
 
 
 def _control(config: bytes, capability: int) -> int | None:
-    """An extended capability's control word; 0 where the device lacks it. Only root is shown that far."""
-    if len(config) < 256:
-        return None
+    """An extended capability's control word."""
     offset = 0x100
     for _ in range(480):  # the most that fit: a broken device can link them in a ring
         header = int.from_bytes(config[offset : offset + 4], "little")
@@ -90,7 +88,7 @@ def _control(config: bytes, capability: int) -> int | None:
         offset = header >> 20 & 0xFFC
         if offset < 0x100:
             break
-    return 0
+    return None
 
 
 def _iommu(machine: Machine, folder: str) -> str | None:

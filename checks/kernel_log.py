@@ -1,0 +1,176 @@
+"""What the kernel log says of GPUs, NVSwitches, NICs and PCIe, weighed by its age."""
+
+from collections.abc import Iterable
+
+from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
+from nodecheck.knowledge.census import loss
+from nodecheck.knowledge.gpu_findings import by_fault, reset_advice
+from nodecheck.knowledge.gpus import gpu_label
+from nodecheck.knowledge.layout import gpu_at, subjects_of
+from nodecheck.knowledge.xid import quoted, sxid_of, when, within, xid_of
+from nodecheck.model import Finding, Note
+from nodecheck.node.facts.gpu import Gpus
+from nodecheck.node.facts.kernel import KernelEvent, KernelLog
+from nodecheck.node.facts.pci import Pci, PciDevice
+from nodecheck.words import count, listed
+
+_XID_ORDER = ("reset", "watch", "application", "echo")
+_OUR_DRIVERS = ("nvidia", "nvidia-nvswitch", "mlx5_core", "efa")
+
+
+def _read(log: KernelLog) -> Finding:
+    return ok() if log.readable else skip("the kernel log needs root")
+
+
+def _events(log: KernelLog, kind: str, hours: float) -> list[KernelEvent]:
+    return [event for event in log.events if event.kind == kind and within(event, hours)]
+
+
+@check(
+    "gpu.xid",
+    causes=["gpu-xid-hardware", "gpu-xid-application", "gpu-lost", "gpu-driver-mismatch"],
+    explained_by=["gpu-lost", "gpu-memory-errors", "gpu-reset-needed", "nvlink-down"],
+)
+def xid(log: KernelLog, gpus: Gpus | None, *, fail_hours: float = 24, warn_hours: float = 168) -> Findings:
+    """The kernel log has no recent Xid."""
+    if log.events:
+        gone = [event for event in log.events if loss(event)]
+        if gpus is None:  # with them, gpu.present and gpu.driver know the present state
+            yield from _driver_lines(gone, _events(log, "api-mismatch", fail_hours))
+        answering = {gpu.bus_id for gpu in gpus.devices} if gpus else set()
+        lost = {event.address for event in gone} - answering
+        events = [event for event in _events(log, "xid", warn_hours) if event.address not in lost]
+        # A GPU's gravest Xid speaks for the rest, and of equals the first.
+        events.sort(key=lambda event: (_XID_ORDER.index(xid_of(event).kind), event.code in (43, 154)))
+        lead = {event.address: event for event in reversed(events)}
+        for _, group in by_fault(reversed(lead.values()), lambda event: (event.code, xid_of(event))):
+            evidence = quoted([event for event in events if event.address in {one.address for one in group}])
+            yield from _xid_findings(group, gpus, evidence, fail_hours)
+    yield _read(log)
+
+
+def _driver_lines(gone: list[KernelEvent], mismatches: list[KernelEvent]) -> Findings:
+    if gone:
+        first = list({event.address: event for event in reversed(gone)}.values())
+        subject = gpu_label(gpu_at(event.address, None) for event in first)
+        yield fail(
+            "gpu-lost",
+            f"{subject} {loss(gone[0])}{f' (Xid {gone[0].code})' if gone[0].code else ''}{when(first)}",
+            subject=subject,
+            impact="a job that needs it fails or hangs",
+            advice="Drain the host and power-cycle it. If the GPU goes again, call the vendor.",
+            evidence=quoted(gone),
+        )
+    if mismatches:
+        message = "a program's driver library has another version than the loaded kernel module"
+        advice = "If the driver was upgraded while it ran, drain the host, then: sudo reboot"
+        yield fail("gpu-driver-mismatch", message, advice=advice, evidence=quoted(mismatches))
+
+
+def _xid_findings(events: list[KernelEvent], gpus: Gpus | None, evidence: list[str], fail_hours: float) -> Findings:
+    kind, meaning = xid_of(events[0])
+    group = [gpu_at(event.address, gpus) for event in events]
+    subject = gpu_label(group)
+    message = f"{subject} logged Xid {events[0].code} ({meaning}){when(events)}"
+    recent = any(within(event, fail_hours) for event in events)
+    if kind == "reset":
+        impact = "jobs on it crash or hang until it is reset" if recent else "unless it was reset since, jobs may crash"
+        advice = reset_advice(group)
+        yield (fail if recent else warn)(
+            "gpu-xid-hardware", message, subject=subject, impact=impact, advice=advice, evidence=evidence
+        )
+    elif kind == "watch" and recent:
+        impact, advice = (
+            "it went on working; repeats point to failing hardware",
+            f"If it repeats: {reset_advice(group)}",
+        )
+        yield warn("gpu-xid-hardware", message, subject=subject, impact=impact, advice=advice, evidence=evidence)
+    elif kind == "application" and any(within(event, 1) for event in events):
+        impact = "this is a program's error, not the GPU's, unless several programs meet it on the same GPU"
+        advice = "Find the faulty kernel: CUDA_LAUNCH_BLOCKING=1 compute-sanitizer python train.py"
+        yield warn("gpu-xid-application", message, subject=subject, impact=impact, advice=advice, evidence=evidence)
+    elif kind == "application":
+        yield Note(f"Xid {events[0].code} in the kernel log ({meaning}) is an earlier program's error, not the GPU's.")
+
+
+@check("nvlink.sxid", causes=["nvswitch-error"], explained_by=["gpu-lost", "gpu-xid-hardware", "nvlink-down"])
+def sxid(log: KernelLog, *, fail_hours: float = 24, warn_hours: float = 168) -> Findings:
+    """The kernel log has no recent error of an NVSwitch."""
+    for (code, (kind, meaning)), events in by_fault(_events(log, "sxid", warn_hours), lambda e: (e.code, sxid_of(e))):
+        recent = any(within(event, fail_hours) for event in events)
+        if kind == "reset" or (kind == "watch" and recent):
+            subject = f"NVSwitch {','.join(sorted(event.address or '' for event in events))}".strip(", ")
+            fatal = kind == "reset"
+            yield finding(
+                "fail" if fatal and recent else "warn",
+                "nvswitch-error",
+                f"{subject} logged {'fatal' if fatal else 'non-fatal'} SXid {code} ({meaning}){when(events)}",
+                subject=subject,
+                impact="NVLink traffic through it fails" if fatal else "the job that met it may have failed",
+                advice=f"{'Drain' if fatal else 'If it repeats, drain'} the host, then: sudo reboot",
+                evidence=quoted(events),
+            )
+    yield _read(log)
+
+
+def _names(events: Iterable[KernelEvent], pci: Pci | None, gpus: Gpus | None = None) -> str:
+    devices = {device.address: device for device in pci.devices} if pci else {}
+    return subjects_of((devices.get(event.address) or PciDevice(event.address) for event in events), gpus)
+
+
+@check("pcie.kernel-log", causes=["pcie-errors", "iommu-on"], explained_by=["gpu-lost", "pcie-errors"])
+def pcie_log(log: KernelLog, pci: Pci | None, gpus: Gpus | None, *, hours: float = 24, corrected: int = 10) -> Findings:
+    """The kernel log has no recent PCIe error or IOMMU fault of a GPU or NIC."""
+    events = _events(log, "aer", hours) + _events(log, "iommu-fault", hours) if log.events else []
+    devices = {device.address for device in pci.devices} if pci and events else set()
+
+    def ours(event: KernelEvent) -> bool:
+        if pci and pci.whole:
+            return event.address in devices
+        return event.address in devices or event.driver in (*_OUR_DRIVERS, "pcieport", None)
+
+    if others := sorted({event.driver or "" for event in events if not ours(event)} - {""}):
+        yield Note(f"The PCIe errors in the kernel log are those of {listed(others)} devices, not of a GPU or NIC.")
+    for (kind, severity), group in by_fault(filter(ours, events), lambda event: (event.kind, event.severity)):
+        subject, evidence = _names(group, pci, gpus), quoted(group)
+        if kind == "iommu-fault":
+            yield finding(
+                "fail" if any(event.address in devices or event.driver in _OUR_DRIVERS for event in group) else "warn",
+                "iommu-on",
+                f"the IOMMU blocked a transfer of {subject}{when(group)}",
+                subject=subject,
+                impact="direct transfers to and from GPUs hang or fail",
+                advice="On bare metal, add iommu=pt to the kernel's command line and reboot.",
+                evidence=evidence,
+            )
+        elif severity != "corrected" or sum(event.count for event in group) >= corrected:
+            yield finding(
+                "fail" if severity == "fatal" else "warn",
+                "pcie-errors",
+                f"{subject} logged a {severity or 'PCIe'} bus error{when(group)}",
+                subject=subject,
+                impact="a bad link slows transfers, and can drop the device",
+                advice="Reseat the card, its riser and its cables.",
+                evidence=evidence,
+            )
+    yield _read(log)
+
+
+@check("rdma.kernel-log", causes=["nic-fault"])
+def nic_log(log: KernelLog, pci: Pci | None, *, hours: float = 24) -> Findings:
+    """The kernel log has no recent fault of a ConnectX adapter or its cable."""
+    faults = (
+        ("nic-health", fail, "a fault of its firmware", "Drain the host, then: sudo reboot"),
+        ("nic-module", warn, "a cable error or overheating", "Check the air flow, and reseat or replace the cable."),
+        ("nic-power", warn, "too little power from its slot", "Move it to a slot that gives 75 W."),
+    )
+    for kind, verdict, text, advice in faults if log.events else ():
+        events = _events(log, kind, hours)
+        if kind == "nic-power" and len(events) > 2:  # more than one card: it is the board's way
+            adapters = count(len(events), "adapter")
+            yield Note(f"{adapters} log 'insufficient power on the PCIe slot', as they do on many healthy servers.")
+        elif events:
+            subject = _names(events, pci)
+            message, impact = f"{subject} logged {text}{when(events)}", "its link can slow down or drop"
+            yield verdict("nic-fault", message, subject=subject, impact=impact, advice=advice, evidence=quoted(events))
+    yield _read(log)

@@ -1,0 +1,193 @@
+"""PCIe links are as wide and fast as they should be, and clean."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
+from nodecheck.knowledge.gpu_findings import by_fault, passed
+from nodecheck.knowledge.gpus import gpu_label, is_superchip
+from nodecheck.knowledge.layout import behind, gpu_at, subjects_of
+from nodecheck.knowledge.topology import Link, Tree, ceiling, design_of, link_of
+from nodecheck.model import Note, Status
+from nodecheck.node.facts.gpu import Gpu, Gpus
+from nodecheck.node.facts.pci import Pci, PciDevice
+from nodecheck.node.facts.rdma import Rdma
+from nodecheck.node.facts.system import System
+from nodecheck.words import count, figure
+
+_RESEAT = "Power the host off, and reseat the card, its riser and its cables."
+_IDLE = Note("A GPU's PCIe link drops to Gen1 at idle to save power, so its speed is judged only under load.")
+_NOTHING = "no GPU or RDMA adapter shows its PCIe link"
+
+
+@check("pcie.gpu-link", causes=["pcie-link-degraded"])
+def gpu_link(gpus: Gpus) -> Findings:
+    """Each GPU's PCIe link has all its lanes."""
+
+    def lanes(gpu: Gpu) -> tuple[int, int] | None:
+        width, most = gpu.pcie_width, gpu.pcie_max_width
+        if not width or not most or width >= most or is_superchip(gpu.name):
+            return None
+        if gpu.virtualization in ("passthrough", "vgpu"):  # it does not see its slot, which may be narrow by design
+            most = max(other.pcie_width or 0 for other in gpus.devices if other.name == gpu.name)
+        return (width, most) if width < most else None
+
+    for (width, most), group in by_fault(gpus.devices, lanes):
+        yield warn(
+            "pcie-link-degraded",
+            f"{gpu_label(group)} links at PCIe x{width}; expected x{most}",
+            subject=gpu_label(group),
+            impact=f"copies to the host and to NICs get {width / most:.0%} of their speed",
+            advice=_RESEAT,
+            evidence=[gpu.at or gpu.bus_id for gpu in group],
+        )
+    if not gpus.probed and any(gpu.pcie_generation == 1 for gpu in gpus.devices):
+        yield _IDLE
+    yield passed(gpus, "their PCIe link", "pcie_width")
+
+
+def _port_rates(rdma: Rdma | None) -> dict[str | None, float]:
+    """GB/s that each adapter's active ports can take, by PCI address. Two functions may share one port."""
+    ports = [port for port in rdma.ports if port.gbps and port.active and not port.manages_switches] if rdma else []
+    guids = [port.guid for port in ports]
+    return {port.bus_id: (port.gbps or 0) / 8 / (guids.count(port.guid) if port.guid else 1) for port in ports}
+
+
+@check("pcie.link", causes=["pcie-link-degraded", "gpu-lost"])
+def link(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None) -> Findings:
+    """The links of NICs and switches trained to the most that both their ends allow."""
+    below = [d for d in pci.devices if (d.width != d.max_width or d.speed != d.max_speed) and d.kind != "other"]
+    if gpus is None and (dead := [device for device in pci.devices if device.responds is False]):
+        subject, advice = subjects_of(dead, None), "Drain the host and power-cycle it."
+        yield fail("gpu-lost", f"{subject} fell off the PCI bus", subject=subject, advice=advice)
+    tree, rates = (Tree(pci), _port_rates(rdma)) if below else (Tree(Pci()), {})
+    guest = bool(system and system.guest)
+
+    def fault(device: PciDevice) -> tuple[Status, Link, Link] | None:
+        found, best = link_of(device.speed, device.width), _best(device, tree, guest)
+        if device.kind == "gpu" and found and best:
+            gpu = gpu_at(device.address, gpus)
+            judged = gpu.pcie_width or is_superchip(gpu.name) or device.responds is False
+            return None if judged or found.width >= best.width else ("warn", Link(best.generation, found.width), best)
+        if not found or not best or found.bandwidth >= best.bandwidth or not (device.upstream or device.rdma):
+            return None
+        ends = behind(device, tree)
+        if any(end.kind == "gpu" for end in ends) or (ends and not (rdma and pci.whole)):
+            return "fail" if pci.whole else "warn", found, best
+        return ("fail", found, best) if sum(rates.get(end.address, 0) for end in ends) > found.bandwidth else None
+
+    for (status, found, best), devices in by_fault(below, fault):
+        subject = subjects_of([end for device in devices for end in behind(device, tree)], gpus)
+        what = f"the switch above {subject}" if devices[0].upstream else subject
+        yield finding(
+            status,
+            "pcie-link-degraded",
+            f"{what} links at PCIe {found}; expected {best}",
+            subject=subject,
+            impact=f"the link carries {figure(found.bandwidth)} GB/s in place of {figure(best.bandwidth)}",
+            advice=_RESEAT,
+            evidence=[device.at or device.address for device in devices],
+        )
+    if not pci.whole and any(device.kind == "gpu" and device.speed == 2.5 for device in below):
+        yield _IDLE
+    yield ok() if any(d.width and (d.rdma or d.kind == "gpu") for d in pci.devices) else skip(_NOTHING)
+
+
+def _best(device: PciDevice, tree: Tree, guest: bool) -> Link | None:
+    """What a link should reach. A guest sees made-up bridges, so there a device is held only to its siblings."""
+    if not guest:
+        return ceiling(device, tree.get(device.parent))
+    siblings = [d for d in tree.devices.values() if d.device == device.device and d.kind == device.kind != "bridge"]
+    return max(filter(None, (link_of(d.speed, d.width) for d in siblings)), key=lambda x: x.bandwidth, default=None)
+
+
+@lru_cache(maxsize=256)
+def _ceilings(design: Tree) -> list[tuple[PciDevice, Link, PciDevice, float]]:
+    """Each GPU and adapter with its narrowest link, that link's lower end, and the GB/s of its best sibling."""
+    ends = [(end, design.narrowest(end)) for end in design.devices.values() if end.kind == "gpu" or end.rdma]
+    bounds = [(end, *narrowest) for end, narrowest in ends if narrowest]
+    return [
+        (end, least, lower, max(link.bandwidth for other, link, _ in bounds if other.device == end.device))
+        for end, least, lower in bounds
+    ]
+
+
+@check("pcie.path", causes=["pcie-bottleneck"])
+def path(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None, *, share: float = 0.75) -> Findings:
+    """No slot, and no link on the way to the CPU, is too narrow for its GPU or NIC."""
+    if (system and system.guest) or (gpus and gpus.devices and is_superchip(gpus.devices[0].name)):
+        yield skip("a guest's PCI tree is made up" if system and system.guest else "its GPUs use NVLink-C2C")
+        return
+    ceilings, rates = _ceilings(design_of(pci)), _port_rates(rdma if pci.whole else None)
+
+    def need(row: tuple[PciDevice, Link, PciDevice, float]) -> tuple[Link, bool, str] | None:
+        end, least, lower, siblings = row
+        if end.kind != "gpu":
+            rate = rates.get(end.address, 0)
+            return (least, lower is end, f"its port needs {figure(rate)}") if least.bandwidth < 0.9 * rate else None
+        if least.bandwidth < share * siblings:
+            return least, lower is end, f"its siblings get {figure(siblings)}"
+        own = link_of(end.max_speed, end.max_width)
+        starved = pci.whole and own and least.bandwidth < 0.3 * own.bandwidth  # a slot one generation old is common
+        return (least, lower is end, f"it can take {figure(own.bandwidth)}") if starved and own else None
+
+    for (least, own_slot, wanted), rows in by_fault(ceilings, need):
+        subject = subjects_of([row[0] for row in rows], gpus)
+        yield warn(
+            "pcie-bottleneck",
+            f"{subject} is {'in a slot' if own_slot else 'behind a link'} of PCIe {least}, "
+            f"{figure(least.bandwidth)} GB/s; {wanted}",
+            subject=subject,
+            impact="every collective that passes it is held to that",
+            advice="Move the card to a full slot that is wired to the CPU, or leave it out of the job.",
+            evidence=[f"the narrowest link is above {row[2].address}" for row in rows],
+        )
+    yield ok() if ceilings else skip(_NOTHING)
+
+
+@check("pcie.errors", causes=["pcie-errors"], explained_by=["gpu-lost", "pcie-link-degraded", "pcie-errors"])
+def errors(pci: Pci, gpus: Gpus | None, *, corrected_an_hour: int = 60, nonfatal: int = 10) -> Findings:
+    """The links of GPUs and NICs have no fatal PCIe error since boot, and few others."""
+    limit = round(corrected_an_hour * max(24, (pci.uptime or 0) / 3600))
+    counting = [device for device in pci.devices if device.corrected or device.nonfatal or device.fatal]
+    tree = Tree(pci if counting else Pci())
+    kinds: Iterable[tuple[Status, str, int]] = (
+        ("fail", "fatal", 1),
+        ("warn", "nonfatal", nonfatal),
+        ("warn", "corrected", limit),
+    )
+    for status, kind, least in kinds:
+        bad = [device for device in counting if (getattr(device, kind) or 0) >= least and behind(device, tree)]
+        if bad:
+            subject = subjects_of([end for device in bad for end in behind(device, tree)], gpus)
+            found = count(sum(getattr(device, kind) for device in bad), f"{kind} PCIe error")
+            yield finding(
+                status,
+                "pcie-errors",
+                f"the path of {subject} has {found} since boot; expected {f'under {least:,}' if least > 1 else 'none'}",
+                subject=subject,
+                impact="a bad link slows transfers, and can drop the device",
+                advice=_RESEAT,
+                evidence=[f"{device.address}: {getattr(device, kind):,} {kind}" for device in bad],
+            )
+            return
+    seen = any(device.corrected is not None and (device.rdma or device.kind == "gpu") for device in pci.devices)
+    yield ok() if seen else skip("no GPU or RDMA adapter has AER counters")
+
+
+@check("pcie.replays", causes=["pcie-errors"], explained_by=["gpu-lost", "pcie-link-degraded", "pcie-errors"])
+def replays(gpus: Gpus, pci: Pci | None, *, an_hour: int = 60) -> Findings:
+    """GPUs seldom have to send a PCIe packet again."""
+    hours = pci.uptime / 3600 if pci and pci.uptime else 30 * 24  # a paste does not say
+    limit = round(an_hour * max(24, hours))
+    if bad := [gpu for gpu in gpus.devices if (gpu.pcie_replays or 0) >= limit]:
+        most = max(gpu.pcie_replays or 0 for gpu in bad)
+        yield warn(
+            "pcie-errors",
+            f"{gpu_label(bad)} has {most:,} PCIe replays; expected under {limit:,}",
+            subject=gpu_label(bad),
+            impact="a bad link slows transfers, and can drop the device",
+            advice=_RESEAT,
+            evidence=[gpu.at for gpu in bad],
+        )
+    yield passed(gpus, "PCIe replays", "pcie_replays")

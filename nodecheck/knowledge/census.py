@@ -1,0 +1,83 @@
+"""Why a GPU that the machine has is not among those that answer: it is lost, hidden, or meant for a guest."""
+
+from dataclasses import dataclass, field
+
+from nodecheck.knowledge.gpus import model_of
+from nodecheck.node.facts.gpu import Gpu, Gpus
+from nodecheck.node.facts.kernel import KernelEvent, KernelLog
+from nodecheck.node.facts.pci import Pci, PciDevice
+
+_RESERVING_DRIVERS = ("vfio-pci", "pci-stub", "nvgrace_gpu_vfio_pci")
+OFF_BUS = "fell off the PCI bus"
+_NO_START = "is on the PCI bus, but the driver cannot start it"
+_ERRORS = {"GpuIsLost": OFF_BUS, "ResetRequired": "does not answer until it is reset"}
+
+
+@dataclass
+class Census:
+    on_bus: int = 0  # without those that are reserved
+    lost: list[tuple[Gpu, str]] = field(default_factory=list)  # each with what happened to it
+    hidden: int = 0  # by a cgroup or a container
+    reserved: int = 0  # bound to vfio
+
+
+def census_of(gpus: Gpus, pci: Pci | None, log: KernelLog | None = None) -> Census:
+    cards = [device for device in pci.devices if device.kind == "gpu"] if pci else []
+    answering = {gpu.bus_id for gpu in gpus.devices}
+    absent = [card for card in cards if card.address not in answering]
+    census = Census(reserved=sum(card.driver in _RESERVING_DRIVERS for card in absent))
+    census.on_bus = len(cards) - census.reserved
+    lost = {event.address: loss(event) for event in log.events if loss(event)} if log else {}
+    working = {card.device for card in cards if card.address in answering} if absent else set()
+    for card in absent:
+        if card.driver in _RESERVING_DRIVERS:
+            lost.pop(card.address, None)
+        elif fate := lost.get(card.address) or _fate(card, gpus, working):
+            lost[card.address] = fate
+        elif card.driver == "nvidia" and gpus.probed and card.address not in (gpus.usable or ()):
+            census.hidden += 1
+    unanswering = {address: fate for address, fate in lost.items() if fate and address not in answering - {None}}
+    census.lost = _with_indices(unanswering, gpus)
+    return census
+
+
+def loss(event: KernelEvent) -> str | None:
+    """What happened to a GPU, if this line says that it is gone."""
+    if event.kind == "off-bus" or (event.kind, event.code) == ("xid", 79):
+        return OFF_BUS
+    return _NO_START if event.kind == "gpu-init" else None
+
+
+def _fate(card: PciDevice, gpus: Gpus, working: set[int | None]) -> str | None:
+    if card.responds is False:
+        return OFF_BUS
+    if not gpus.probed or gpus.error:
+        return None
+    if card.driver == "nvidia":
+        return _NO_START if card.address in (gpus.usable or ()) else None
+    # A card of another model, such as an old one for the display, may be left out on purpose.
+    return "is on the PCI bus, but not bound to the driver" if card.device in working else None
+
+
+def _with_indices(fates: dict[str | None, str], gpus: Gpus) -> list[tuple[Gpu, str]]:
+    """Join what the bus says, by address, and what the driver says, by index. Both count in the same order."""
+    known = {gpu.bus_id for gpu in gpus.lost}
+    unclaimed = sorted(address for address in fates if address and address not in known)
+    unplaced = sum(gpu.bus_id is None for gpu in gpus.lost)
+    addresses = iter(unclaimed if len(unclaimed) == unplaced else ())
+    lost = []
+    for gpu in gpus.lost:
+        address = gpu.bus_id or next(addresses, None)
+        fate = fates.pop(address, None) or _ERRORS.get(gpu.error, f"does not answer the driver ({gpu.error})")
+        lost.append((Gpu(index=gpu.index, bus_id=address, at=gpu.at), fate))
+    return lost + [(Gpu(bus_id=address), fate) for address, fate in fates.items()]
+
+
+def board_size(gpus: Gpus, pci: Pci | None, found: int) -> int | None:
+    """The GPUs that an NVSwitch board must have, where `found` cannot be all of them."""
+    model = model_of(gpus.devices[0].name) if gpus.devices else None
+    if not found % 8 or not model or model.nvlink != "board":
+        return None
+    switched = pci and any(device.kind == "nvswitch" for device in pci.devices)
+    # A guest may be given part of a board, but not all of it save one.
+    return found + 8 - found % 8 if found % 8 == 7 or (switched and gpus.devices[0].virtualization == "none") else None

@@ -1,0 +1,47 @@
+"""What the checks of GPUs share: GPUs with the same fault are one finding, and what was not seen is no pass."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from nodecheck.checking import ok, skip
+from nodecheck.model import Finding
+from nodecheck.node.facts.gpu import Gpu, Gpus
+
+Item = TypeVar("Item")
+Fault = TypeVar("Fault")
+
+NO_GPU = "no NVIDIA GPU"
+
+
+def by_fault(items: Iterable[Item], fault_of: Callable[[Item], Fault | None]) -> Iterable[tuple[Fault, list[Item]]]:
+    """Each fault, with the items that have it."""
+    groups: dict[Fault, list[Item]] = {}
+    for item in items:
+        if fault := fault_of(item):
+            groups.setdefault(fault, []).append(item)
+    return groups.items()
+
+
+def passed(gpus: Gpus, what: str, *fields: str) -> Finding:
+    """A pass if some GPU reports one of these fields; else why nothing was judged."""
+    for gpu in gpus.devices:
+        for field in fields:
+            if getattr(gpu, field) is not None:
+                return ok()
+    return not_seen(gpus, what)
+
+
+def not_seen(gpus: Gpus, what: str) -> Finding:
+    if gpus.devices:
+        return skip(f"the GPUs do not report {what}" if gpus.probed else f"the paste does not show {what}")
+    return skip("no GPU answers" if gpus.lost or gpus.driver else NO_GPU)
+
+
+def selection(gpus: Sequence[Gpu]) -> str:
+    """nvidia-smi's option for these GPUs: `-i 0,1,2`."""
+    names = [gpu.bus_id if gpu.index is None else str(gpu.index) for gpu in gpus]
+    return f"-i {','.join(filter(None, names)) or 'GPU'}"
+
+
+def reset_advice(gpus: Sequence[Gpu]) -> str:
+    return f"Drain the host, then reboot it or: sudo nvidia-smi {selection(gpus)} --gpu-reset"
