@@ -1,7 +1,7 @@
 """The driver works, and every GPU is there."""
 
 from nodecheck.checking import HOSTS, Findings, check, fail, ok, skip, unknown, warn
-from nodecheck.knowledge.census import board_size, census_of, loss
+from nodecheck.knowledge.census import census_of, loss, short_board
 from nodecheck.knowledge.gpu_findings import NO_GPU, by_fault, not_seen
 from nodecheck.knowledge.gpus import gpu_label, is_named
 from nodecheck.knowledge.xid import quoted, when
@@ -58,9 +58,8 @@ def present(gpus: Gpus, pci: Pci | None, log: KernelLog | None) -> Findings:
         evidence = [*quoted(events), *(gpu.at or gpu.bus_id for gpu in lost)]
         message = f"{gpu_label(lost)} {fate}{when(events)}{answer}"
         yield fail("gpu-lost", message, subject=gpu_label(lost), impact=impact, advice=_RESEAT, evidence=evidence)
-    found = census.on_bus + census.reserved if pci and pci.whole else gpus.attached
-    if found and not census.lost and (size := board_size(gpus, pci, found)) and gpus.probed:
-        message = f"the PCI bus has {count(found, 'GPU')}, and this board has {size}"
+    if pci and pci.whole and not census.lost and (short := short_board(gpus, pci)):
+        message = f"the PCI bus has {count(short[0], 'GPU')}, and this board has {short[1]}"
         yield fail("gpu-lost", message, impact=impact, advice=_RESEAT)
     yield ok() if gpus.devices and gpus.probed and pci and pci.whole else not_seen(gpus, "the PCI bus")
 

@@ -72,7 +72,7 @@ def _redirects(bridges: list[PciDevice], pci: Pci, gpus: Gpus | None) -> Finding
         bridges = [b for b in bridges if b.address in rails or (p2p and any(e.kind == "gpu" for e in behind(b, tree)))]
     if not bridges:
         return
-    subject = subjects_of([end for b in bridges for end in behind(b, tree) if end.kind == "gpu"], gpus) or None
+    subject = subjects_of([end for bridge in bridges for end in behind(bridge, tree)], gpus) or None
     addresses = [bridge.address for bridge in bridges if bridge.address]
     which = " ".join(addresses) if placed else "$(lspci -D -d ::0604 | cut -d' ' -f1)"
     caution = "" if pci.whole else "On bare metal only; a virtual machine needs ACS, and ATS on its NICs.\n"

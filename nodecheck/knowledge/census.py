@@ -73,11 +73,14 @@ def _with_indices(fates: dict[str | None, str], gpus: Gpus) -> list[tuple[Gpu, s
     return lost + [(Gpu(bus_id=address), fate) for address, fate in fates.items()]
 
 
-def board_size(gpus: Gpus, pci: Pci | None, found: int) -> int | None:
-    """The GPUs that an NVSwitch board must have, where `found` cannot be all of them."""
-    model = model_of(gpus.devices[0].name) if gpus.devices else None
-    if not found % 8 or not model or model.nvlink != "board":
+def short_board(gpus: Gpus, pci: Pci) -> tuple[int, int] | None:
+    """The GPUs on the bus and those that their NVSwitch board holds, where some are missing."""
+    first = gpus.devices[0] if gpus.devices else Gpu()
+    model = model_of(first.name)
+    if not model or model.nvlink != "board":
         return None
-    switched = pci and any(device.kind == "nvswitch" for device in pci.devices)
+    models = {device.address: device.device for device in pci.devices if device.kind == "gpu"}
+    found = list(models.values()).count(models.get(first.bus_id))
     # A guest may be given part of a board, but not all of it save one.
-    return found + 8 - found % 8 if found % 8 == 7 or (switched and gpus.devices[0].virtualization == "none") else None
+    whole = found % 8 and first.virtualization == "none" and any(device.kind == "nvswitch" for device in pci.devices)
+    return (found, found + 8 - found % 8) if whole or found % 8 == 7 else None
