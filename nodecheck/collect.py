@@ -29,7 +29,7 @@ def collect(session: Session, case: Case, probes: Mapping[type[HostFact], Probe]
         session.wait([call for _, _, call in calls])
     finally:  # what has arrived survives Ctrl-C
         for host, kind, call in calls:
-            _record(case.host(host), kind, probes[kind], call)
+            record(case.host(host), kind, probes[kind], call)
 
 
 def _is_plugin(probe: Probe) -> bool:
@@ -43,7 +43,7 @@ def _start(session: Session, host: str, probe: Probe, case: Case) -> Call[Any]:
     )
 
 
-def _record(facts: Facts, kind: type[HostFact], probe: Probe, call: Call[Any]) -> None:
+def record(facts: Facts, kind: type[HostFact], probe: Probe, call: Call[Any]) -> None:
     if failure := call.failure:
         if failure.kind != "lost":  # that host has a finding of its own
             where = f" while {failure.stage}" if failure.stage and failure.kind != "error" else ""

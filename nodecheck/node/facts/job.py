@@ -26,7 +26,7 @@ class Rank:
     workers: list[Usage] = field(default_factory=list)  # of all its loaders
     number: int | None = None  # in the whole job, as its launcher counts
     group: str | None = None  # equal among the ranks of one job
-    spans_hosts: bool = False
+    world: int | None = None  # how many ranks that job has
     launcher: str | None = None  # "srun" or "mpirun"
     gpu: int | None = None  # as nvidia-smi counts
     mask: str | None = None  # the CPUs that it or its workers may run on
@@ -46,6 +46,7 @@ class GpuUse:
 
     index: int
     in_use: bool = False  # by any process, of this job or not
+    numa_node: int | None = None
     busy: float | None = None  # the share of time in which a kernel ran
     memory_busy: float | None = None  # the same for reads and writes of its memory
     power: float | None = None  # as a share of its limit
