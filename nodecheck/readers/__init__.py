@@ -1,1 +1,15 @@
-"""Pasted text to facts, one file a format."""
+"""Pasted text to facts. `format.py` says how a reader is written."""
+
+from collections.abc import Sequence
+
+from nodecheck.case import Case
+
+
+def read_into(case: Case, paths: Sequence[str]) -> None:
+    """Add what these files show to a case, and say in its context what was understood. `-` is stdin."""
+    from nodecheck.readers.paste import Paste  # every reader imports this package
+
+    paste = Paste()
+    for path in dict.fromkeys(paths):
+        paste.read(path)
+    paste.fill(case)

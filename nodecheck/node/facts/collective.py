@@ -31,6 +31,7 @@ class Run:
     tool: str = "nodecheck"  # a live run; or "nccl-tests", "all_reduce_bench.py"
     backend: str = "nccl"  # or "gloo", for which no figure is expected
     algorithm: str | None = None  # "ring" if it was forced; None: the library chose
+    transport: str | None = None  # of a live run: "gloo over TCP on eth0"
     gpu: str | None = None  # the model, if the output names it
     gpus_per_process: int | None = None
     version: str | None = None  # of NCCL
@@ -49,7 +50,7 @@ class Described(ClusterFact, key="described"):
     """The hardware of one host, as the words around a pasted table give it."""
 
     gpu: str | None = None
-    gpus: int | None = None
+    gpus_per_host: int | None = None
     nodes: int | None = None
     nics: int | None = None
     nic_gbps: float | None = None

@@ -43,7 +43,7 @@ class NcclLog(HostFact, key="nccl_log"):
     devices: list[int] = field(default_factory=list)  # CUDA indices
     completed: int = 0  # communicators that finished initialising
     signs: dict[str, str] = field(default_factory=dict)  # telling lines by name, such as "no-ib-device": where first
-    at: dict[str, str] = field(default_factory=dict)  # where a field above was read, by its name
+    places: dict[str, str] = field(default_factory=dict)  # where a field above was read, by its name
 
 
 @dataclass
@@ -78,6 +78,7 @@ class JobErrors(ClusterFact, key="job_errors"):
 
     errors: list[Error] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
+    enqueued: dict[int, int] = field(default_factory=dict)  # each rank's last collective, where the watchdog says
     world: int | None = None
     host_of_rank: dict[int, str] = field(default_factory=dict)
     heard: list[int] = field(default_factory=list)  # the ranks that the log has any line of

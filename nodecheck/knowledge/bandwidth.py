@@ -1,0 +1,143 @@
+"""The bus bandwidth that hardware should give, with the sum behind it. docs/expected-bandwidth.md has the sources."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from nodecheck.knowledge.gpus import Model
+from nodecheck.words import figure
+
+NIC_SHARE = 0.92  # of the line rate: NCCL moves 46 GB/s over 400 Gb/s
+PCIE_SHARE = 0.8
+THROUGH_CPU_SHARE = 2 / 3  # where no adapter shares a PCIe switch with a GPU
+RING_LIKE = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce")
+
+
+class _Board(NamedTuple):
+    ring: float  # the share of the NVLink rate that a ring reaches
+    nvls: float | None  # GB/s of all_reduce on 8 GPUs, with reduction in the switch
+    verified: bool
+
+
+_BOARDS = {
+    "V100": _Board(0.8, None, False),
+    "A100": _Board(0.775, None, True),
+    "A800": _Board(0.8, None, True),
+    "H100": _Board(0.818, 480, True),
+    "H200": _Board(0.818, 480, True),
+    "H800": _Board(0.8, 215, False),
+    "H20": _Board(0.818, 480, False),
+    "B200": _Board(0.757, 840, True),
+    "GB200": _Board(0.755, None, True),
+    "B300": _Board(0.757, 840, False),
+}
+_BRIDGED = _Board(0.69, None, False)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """One host, as far as bandwidth goes. None: not known."""
+
+    model: Model | None = None
+    gpus: int | None = None
+    nvlinks: int | None = None  # that are up on its worst GPU; 0 where some GPUs meet only over PCIe
+    nics: int | None = None  # compute ports; 0 without RDMA
+    nic_gbps: float | None = None  # of the slowest: it sets the pace
+    nic_model: str | None = None  # where the rate is only that model's best
+    nic_pcie: float | None = None  # GB/s of the narrowest PCIe link above one
+    near: bool | None = None  # whether any shares a PCIe switch with a GPU
+    virtual: bool = False  # their rate may not be what the host gets
+    busbw: float | None = None  # the user's own figure
+
+
+@dataclass(frozen=True)
+class Expectation:
+    value: float | None  # GB/s of a ring; None where no figure can be trusted
+    basis: str  # the sum, or why there is none
+    verified: bool = False  # measured by others on such hardware: only then may it fail a host
+    best: float | None = None  # what a better algorithm gives, if there is one
+    wire: float | None = None  # GB/s of a host's ports
+
+
+@lru_cache(maxsize=256)
+def expect(
+    hardware: Hardware,
+    *,
+    nodes: int,
+    ranks: int | None = None,
+    collective: str | None = "all_reduce",
+    algorithm: str | None = None,
+) -> Expectation:
+    """For large messages over NCCL."""
+    local = max(1, ranks // nodes) if ranks else hardware.gpus or 8
+    if nodes > 1 and hardware.busbw and collective in RING_LIKE:
+        return Expectation(hardware.busbw, "as given with --expect-busbw", verified=True)
+    if collective not in (*RING_LIKE, "alltoall", "sendrecv") or (collective == "sendrecv" and nodes > 1):
+        return Expectation(None, f"no figure is known for {collective or 'a collective that is not named'} here")
+    ring = _across_hosts(hardware, local) if nodes > 1 else _in_host(hardware, local)
+    if ring.value is None or collective in ("all_gather", "reduce_scatter"):
+        return Expectation(ring.value, ring.basis, ring.verified, wire=ring.wire)
+    if collective == "all_reduce":
+        return _with_nvls(ring, hardware) if nodes == 1 and local == 8 and algorithm != "ring" else ring
+    if collective == "alltoall" and nodes > 1:
+        total = local * nodes
+        value = ring.value * (total - 1) / (local * (total - local))
+        return Expectation(value, f"{ring.basis}; x {total - 1} / ({local} x {total - local}) for alltoall")
+    return Expectation(ring.value, ring.basis)
+
+
+def _in_host(hardware: Hardware, gpus: int) -> Expectation:
+    model = hardware.model
+    if model is None:
+        return Expectation(None, "the GPU model is not known")
+    links = model.links if hardware.nvlinks is None and model.nvlink == "board" else hardware.nvlinks
+    if gpus < 2:
+        return Expectation(None, "one GPU has no link to measure")
+    if not links or (model.nvlink != "board" and gpus > 2 and hardware.nvlinks is None):
+        return Expectation(None, "over PCIe the figure depends on the CPU and the board: 20 to 35 GB/s is good")
+    if model.family == "V100" and gpus < 8:
+        return Expectation(None, "a part of a V100 board has only some of its links")
+    board = _BOARDS.get(model.family, _BRIDGED) if model.nvlink == "board" else _BRIDGED
+    value = links * model.link_speed * board.ring
+    basis = f"{links} NVLinks x {model.link_speed:g} GB/s x {board.ring:.0%} = {figure(value)} GB/s"
+    return Expectation(value, basis, board.verified and gpus >= 4)
+
+
+def _with_nvls(ring: Expectation, hardware: Hardware) -> Expectation:
+    model = hardware.model
+    best = _BOARDS[model.family].nvls if model and model.nvlink == "board" and model.family in _BOARDS else None
+    if best is None:
+        return ring
+    return Expectation(ring.value, f"{ring.basis} for a ring, about {best:g} with NVLS", ring.verified, best)
+
+
+def _across_hosts(hardware: Hardware, gpus: int) -> Expectation:
+    if hardware.nics == 0:
+        return Expectation(None, "TCP has no dependable figure")
+    if not hardware.nics or not hardware.nic_gbps:
+        return Expectation(None, "the number and rate of the RDMA ports are not known")
+    wire = hardware.nics * hardware.nic_gbps / 8
+    value, basis = _ports(hardware, hardware.nics, hardware.nic_gbps, gpus)
+    verified = hardware.model is not None and hardware.near is not False and not hardware.virtual
+    verified = verified and gpus >= min(hardware.nics, 4) and 100 <= hardware.nic_gbps <= 400
+    if gpus == 1 or hardware.model is None:
+        return Expectation(value, basis, verified and hardware.near is True, wire=wire)
+    inside = _in_host(hardware, gpus)
+    if inside.value is None:
+        return Expectation(None, f"the ports allow {basis}, but GPUs without NVLink may give less", wire=wire)
+    if inside.value < 0.99 * value:
+        basis = f"{inside.basis} inside a host, which is less than the ports' {basis}"
+        return Expectation(inside.value, basis, verified and inside.verified, wire=wire)
+    return Expectation(value, basis, verified and hardware.model.nvlink == "board", wire=wire)
+
+
+def _ports(hardware: Hardware, nics: int, gbps: float, gpus: int) -> tuple[float, str]:
+    """A GPU drives 400 Gb/s or one port, whichever is more."""
+    used = min(nics, gpus * max(1, int((400 if hardware.virtual else 200) // gbps)))
+    each, basis = gbps / 8 * NIC_SHARE, f"{used} x {gbps:g} Gb/s / 8 x {NIC_SHARE:.0%}"
+    if hardware.nic_pcie and hardware.nic_pcie * PCIE_SHARE < each:
+        each = hardware.nic_pcie * PCIE_SHARE
+        basis = f"{used} x {figure(hardware.nic_pcie)} GB/s of PCIe above each port x {PCIE_SHARE:.0%}"
+    if hardware.near is False:
+        each, basis = each * THROUGH_CPU_SHARE, f"{basis} x 2/3 through the CPU"
+    return used * each, f"{basis} = {figure(used * each)} GB/s"

@@ -1,0 +1,107 @@
+"""What a host has that bounds its bandwidth: as found, or else as the user says."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from nodecheck.case import UNNAMED
+from nodecheck.knowledge.bandwidth import Hardware
+from nodecheck.knowledge.gpus import model_of
+from nodecheck.knowledge.rails import compute_ports, is_efa, is_fabric, port_gbps, rail_ports
+from nodecheck.knowledge.topology import NEAR, Tree, nearest_nics, topology_of
+from nodecheck.node.facts.collective import Described
+from nodecheck.node.facts.gpu import Gpus, Topology
+from nodecheck.node.facts.pci import Pci
+from nodecheck.node.facts.rdma import Port, Rdma
+from nodecheck.node.facts.shape import Expected
+
+F = TypeVar("F")
+
+
+def hardware_of(
+    gpus: Gpus | None, rdma: Rdma | None, pci: Pci | None, expected: Expected | None, topology: Topology | None = None
+) -> Hardware:
+    expected = expected or Expected()
+    devices = gpus.devices if gpus else []
+    topology = topology_of(gpus, pci, topology)
+    ports = compute_ports(rdma) if is_fabric(rail_ports(rdma)) else []
+    rates = [rate for port in ports if (rate := port_gbps(port))]
+    near = _near_nics(topology, [port.device for port in ports])
+    found = len(ports) if rdma else len(near or ()) or None
+    model = model_of(devices[0].name if devices and devices[0].name else expected.gpu)
+    return Hardware(
+        model=model,
+        gpus=(gpus and gpus.attached) or len(devices or (topology.places if topology else ())) or expected.gpus,
+        nvlinks=_nvlinks(gpus, topology),
+        nics=found if rates else expected.nics or found,
+        nic_gbps=min(rates, default=expected.nic_gbps),
+        nic_pcie=_narrowest(pci, ports),
+        near=None if near is None or (model and model.pcie_generation is None) else bool(near),
+        virtual=any(port.virtual_function or is_efa(port) for port in ports),
+        busbw=expected.busbw,
+    )
+
+
+def _nvlinks(gpus: Gpus | None, topology: Topology | None) -> int | None:
+    if topology and any(label in ("PIX", "PXB", "PHB", "NODE", "SYS") for p in topology.places for label in p.gpus):
+        return 0
+    up = [len(gpu.nvlinks.up) for gpu in gpus.devices if gpu.nvlinks and gpu.nvlinks.up] if gpus else []
+    return min(up, default=None)
+
+
+def _near_nics(topology: Topology | None, among: list[str]) -> set[str] | None:
+    """One adapter for each GPU that shares a PCIe switch with any."""
+    if not topology or not any(place.nics for place in topology.places):
+        return None
+    named = among if any(name in topology.places[0].nics for name in among) else None
+    near: set[str] = set()
+    for place in topology.places:
+        distance, names = nearest_nics(place, named)
+        near.update([name for name in names if name not in near][:1] if distance in NEAR else ())
+    return near
+
+
+def _narrowest(pci: Pci | None, ports: list[Port]) -> float | None:
+    """Of the adapters' own links: traffic to a GPU under the same switch does not climb further."""
+    if not pci or not ports:
+        return None
+    tree = Tree(pci)
+    links = [tree.narrowest(device, guest=True) for port in ports if (device := tree.get(port.bus_id))]
+    return min((link[0].bandwidth for link in links if link), default=None)
+
+
+@dataclass
+class Inventory:
+    """The hardware of a case's hosts. What a paste shows of no host in particular stands for them all."""
+
+    gpus: Mapping[str, Gpus | None]
+    rdma: Mapping[str, Rdma | None]
+    pci: Mapping[str, Pci | None]
+    topology: Mapping[str, Topology | None]
+    expected: Expected
+    described: Described | None
+
+    def of(self, host: str, gpu: str | None = None) -> Hardware:
+        """`gpu` is the model that a benchmark's table names."""
+        said, words = self.expected, self.described or Described()
+        expected = replace(
+            said,
+            gpu=said.gpu or gpu or words.gpu,
+            gpus=said.gpus or words.gpus_per_host,
+            nics=said.nics or words.nics,
+            nic_gbps=said.nic_gbps or words.nic_gbps,
+        )
+        rdma = of_host(self.rdma, host)
+        hardware = hardware_of(
+            of_host(self.gpus, host), rdma, of_host(self.pci, host), expected, of_host(self.topology, host)
+        )
+        guessed = words.nic and not said.nic_gbps and not any(port.gbps for port in compute_ports(rdma))
+        return replace(hardware, nic_model=words.nic) if guessed else hardware
+
+    def shown(self) -> list[str]:
+        """The hosts of which any hardware is known."""
+        return [host for host, gpus in self.gpus.items() if gpus or self.rdma[host] or self.topology[host]]
+
+
+def of_host(facts: Mapping[str, F | None], host: str) -> F | None:
+    return facts.get(host) or facts.get(UNNAMED)

@@ -1,0 +1,169 @@
+"""Errors of NCCL, PyTorch and launchers, with the rank and host of each.
+
+[rank3]:[E909 08:45:30.056 ProcessGroupNCCL.cpp:685] [Rank 3] Watchdog caught collective operation timeout: ...
+"""
+
+import re
+from dataclasses import dataclass, field
+
+from nodecheck.knowledge.log_errors import KINDS, Kind
+from nodecheck.node.facts.nccl_log import Error, JobErrors, Wait
+from nodecheck.readers.dirt import PREFIX, label_of, plain, real_host
+from nodecheck.readers.nccl_info import INFO, InfoReader, Process
+from nodecheck.readers.stream import decoded
+
+# Every line of a known kind holds one of these.
+SUSPECT = (b"NCCL", b"rror", b"ailed", b"c10d", b"ignal", b"xception", b"Kill", b"kill", b"CANCELLED", b"rank ")
+SUSPECT += (b"host ", b"Segmentation", b"by peer", b"SemLock", b"imed out")
+
+_WARN = b"NCCL WARN "
+_LONGEST = 2000
+_MOST = 20_000  # errors and waits
+_PATTERNS = [(re.compile(kind.pattern), kind) for kind in KINDS.values()]
+_NUMBERED = [(pattern, kind) for pattern, kind in _PATTERNS if kind.numbered]
+_ANY = re.compile("|".join(f"(?:{kind.pattern})" for kind in KINDS.values()))
+
+_RANK = re.compile(r"\[rank(\d{1,6})\]|\[\w{1,9},(\d{1,6})\]<std|\bRank (\d{1,6})\]")
+_TIME = re.compile(r"\[[EWF](\d{1,2})(\d\d) (\d\d:\d\d:\d\d)|\b20\d\d-(\d\d)-(\d\d)[ T_](\d\d:\d\d:\d\d)")
+_OWN_HOST = re.compile(r"([\w.-]{1,80}): Test (?:NCCL|CUDA) failure|srun: error: ([\w.-]{1,80}): task")
+_WORK = re.compile(
+    r"WorkNCCL\((?:SeqNum=(\d{1,12}), )?OpType=(\w{1,40})(?:, NumelIn=(\d{1,15}))?.{0,80}?Timeout\(ms\)=(\d{1,12})"
+)
+_ENQUEUED = re.compile(r"ast enqueued (?:NCCL )?work: (\d{1,12})")
+_GROUP = re.compile(r"\[PG (?:ID )?(\d{1,6})")
+_SUMMARY = re.compile(r"(host|rank) +: ([\w.-]{1,80})")  # torchrun's table of failures
+_LOGGER = re.compile(r"^\s*(?:\[[EWF]\d{0,4} [^\]]{0,80}\] ?|what\(\): +|\[PG [^\]]{0,80}\] +|\[Rank \d+\] )+")
+
+
+def classify(line: bytes) -> Kind | None:
+    text = _message(line)
+    if INFO in line or not _ANY.search(text):
+        return None
+    return next(kind for pattern, kind in _PATTERNS if pattern.search(text))
+
+
+def _message(line: bytes) -> str:
+    """The text that kinds are told by: `file.cc:12 NCCL WARN ...`, or the line less its prefixes."""
+    if (warn := line.find(_WARN)) >= 0:
+        start = max(line.rfind(b"] ", 0, warn) + 1, warn - 100)
+        return decoded(line[start : start + _LONGEST]).strip()
+    start = line.rstrip(b"\r").rfind(b"\r") + 1
+    text = plain(decoded(line[start : start + _LONGEST]))
+    return plain(text.partition(": ")[2]) if label_of(text) else text
+
+
+@dataclass
+class _Seen:
+    """Errors of one kind from one source."""
+
+    error: Error
+    file: str
+    process: Process | None = None
+    task: str | None = None
+
+
+@dataclass
+class ErrorReader:
+    info: InfoReader
+    _seen: dict[tuple[object, ...], _Seen] = field(default_factory=dict)
+    _job: JobErrors = field(default_factory=JobErrors)
+    _waits: dict[int, Wait] = field(default_factory=dict)
+    _summary_host: str | None = None
+
+    def read(self, kind: Kind, line: bytes, file: str, number: int) -> None:
+        if kind.numbered:  # its shape does not tell which it is
+            text = _message(line)
+            kind = next((kind for pattern, kind in _NUMBERED if pattern.search(text)), kind)
+        head, warn, _ = line.partition(_WARN)
+        if warn:
+            process = self.info.process(head)
+            self._add((kind.name, process.host, process.pid), kind, line, file, number, process=process)
+            return
+        text = decoded(line[:_LONGEST])
+        found = _RANK.search(text)
+        rank = int(found[found.lastindex or 0]) if found else None
+        if kind.name == "launcher-summary":
+            self._read_summary(text)
+            return
+        if rank is not None:
+            self._read_watchdog(rank, text, f"{file}:{number}")
+        if kind.name == "exception" and "[rank" in text:  # PyTorch adds this prefix only when nothing caught it
+            kind = KINDS["uncaught-exception"]
+        own, prefix = _OWN_HOST.search(text[:300]), PREFIX.match(text)
+        host = own[1] or own[2] if own else label_of(plain(text[:200]))
+        task = prefix["task"] if prefix else None
+        self._add((kind.name, file, host, rank, task), kind, line, file, number, host=host, rank=rank, task=task)
+
+    def _add(
+        self,
+        key: tuple[object, ...],
+        kind: Kind,
+        line: bytes,
+        file: str,
+        number: int,
+        *,
+        process: Process | None = None,
+        host: str | None = None,
+        rank: int | None = None,
+        task: str | None = None,
+    ) -> None:
+        if seen := self._seen.get(key):
+            seen.error.count += 1
+        elif len(self._seen) < _MOST or not kind.echo:
+            text = " ".join(_LOGGER.sub("", _message(line).rpartition("NCCL WARN ")[2]).split())[:300]
+            ranks = [] if rank is None else [rank]
+            error = Error(kind.name, text, host, ranks, time=_time(decoded(line[:200])), at=f"{file}:{number}")
+            self._seen[key] = _Seen(error, file, process, task)
+
+    def _read_summary(self, text: str) -> None:
+        if found := _SUMMARY.search(text):
+            if found[1] == "host":
+                self._summary_host = found[2]
+            elif self._summary_host and found[2].isdecimal() and len(found[2]) < 7:
+                self._job.host_of_rank[int(found[2])], self._summary_host = self._summary_host, None
+
+    def _read_watchdog(self, rank: int, text: str, at: str) -> None:
+        if rank not in self._waits and len(self._waits) < _MOST and (work := _WORK.search(text)):
+            sequence, elements = (int(number) if number else None for number in (work[1], work[3]))
+            self._waits[rank] = Wait(rank, sequence, work[2], elements, int(work[4]) / 1000, at=at)
+        group = _GROUP.search(text)
+        if group and group[1] != "0":
+            if rank in self._waits and "watchdog" in text:
+                self._waits[rank].group = group[1]
+        elif enqueued := _ENQUEUED.search(text):
+            self._job.enqueued.setdefault(rank, int(enqueued[1]))
+
+    def facts(self) -> JobErrors:
+        """One error for each kind and host."""
+        job, info = self._job, self.info
+        job.world = max((ranks for ranks, _ in info.communicators.values()), default=None)
+        rank_of: dict[tuple[str, str], list[int]] = {}
+        for (host, pid, _), (ranks, rank) in info.communicators.items():
+            if ranks == job.world:
+                rank_of.setdefault((host, pid), []).append(rank)
+                job.host_of_rank[rank] = info.host(host)
+        job.host_of_rank = {rank: host for rank, host in sorted(job.host_of_rank.items()) if real_host(host)}
+        host_of_task = {each.task: each.host for each in info.processes.values() if each.task}
+        errors: dict[tuple[str, str | None], Error] = {}
+        for seen in self._seen.values():
+            error = seen.error
+            if seen.process:
+                ranks_there = rank_of.get((seen.process.host, seen.process.pid), [])
+                error.host, error.ranks = seen.process.host, ranks_there[:] if len(ranks_there) == 1 else []
+            by_rank = job.host_of_rank.get(error.ranks[0]) if error.ranks else None
+            error.host = info.host(error.host or by_rank or host_of_task.get(seen.task or "", "")) or None
+            if (first := errors.setdefault((error.kind, error.host), error)) is not error:
+                first.count += error.count
+                first.ranks += error.ranks
+        for error in errors.values():
+            error.ranks = sorted(set(error.ranks))
+        job.errors, job.waits = list(errors.values()), list(self._waits.values())
+        job.heard = sorted({rank for ranks in (*rank_of.values(), *(e.ranks for e in job.errors)) for rank in ranks})
+        return job
+
+
+def _time(text: str) -> str | None:
+    if not (found := _TIME.search(text)):
+        return None
+    month, day, clock = filter(None, found.groups())
+    return f"{month:0>2}-{day} {clock}"

@@ -1,0 +1,138 @@
+"""One pass over a file of any size: log lines go to the job's log, and the lines near a trigger are kept.
+
+A long log says the same few things with other numbers. So a line is looked at only if its shape, its text less all
+hexadecimal digits, is new or has proved to matter. The rest never leave the C loops of `split` and `map`.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, count
+from typing import NamedTuple
+
+from nodecheck.knowledge.log_errors import Kind
+from nodecheck.readers.dirt import plain
+from nodecheck.readers.format import Format, Line
+from nodecheck.readers.job_errors import SUSPECT, ErrorReader, classify
+from nodecheck.readers.nccl_info import INFO, InfoReader, is_telling
+from nodecheck.readers.stream import decoded
+
+_DIGITS = b"0123456789abcdef"
+_MOST_SHAPE_BYTES = 1 << 23
+
+_OPENING = 20_000  # lines that are kept whatever they hold: all of any paste
+_BEFORE, _AFTER = 100, 3000  # lines kept around a trigger
+_BUDGET = 50_000  # lines for each format; after that only its triggers' own, and as many again
+_MOST_KEPT_BYTES = 1 << 25
+
+
+class _Use(NamedTuple):
+    """What lines of one shape are good for."""
+
+    info: bool
+    error: Kind | None
+    formats: tuple[Format, ...]
+
+
+class Scan:
+    def __init__(self, file: str, formats: Sequence[Format], info: InfoReader, errors: ErrorReader) -> None:
+        self.file = file
+        self.is_empty = True
+        self.is_log = False
+        self.triggered: dict[str, Format] = {}
+        self.starved: set[str] = set()  # formats with more lines than could be kept
+        self._triggers = [(trigger.encode(), each) for each in formats for trigger in each.triggers]
+        self._info = info
+        self._errors = errors
+        self._uses: dict[bytes, _Use | None] = {}
+        self._shape_bytes = 0
+        self._kept: dict[int, bytes] = {}
+        self._kept_bytes = 0
+        self._spent: Counter[str] = Counter()
+        self._keep_until = _OPENING
+        self._previous: list[bytes] = []
+        self._number = 1  # of the next block's first line
+
+    def read(self, blocks: Iterable[bytes]) -> None:
+        for block in blocks:
+            self.is_empty = self.is_empty and not block.strip()
+            self._feed(block)
+
+    def lines(self) -> list[Line]:
+        """The kept lines, without NCCL's log text."""
+        return [
+            Line(part, number, self.file)
+            for number, line in sorted(self._kept.items())
+            if (text := self._info.without_log(decoded(line))) is not None
+            for part in text.rstrip("\r").split("\r")
+        ]
+
+    def _feed(self, block: bytes) -> None:
+        lines = block.split(b"\n")
+        shapes = block.translate(None, _DIGITS).split(b"\n")
+        if self._shape_bytes > _MOST_SHAPE_BYTES:
+            self._uses, self._shape_bytes = {}, 0
+        if new := set(shapes).difference(self._uses):
+            examples = dict(zip(shapes, lines, strict=True))
+            self._learn({shape: examples[shape] for shape in new})
+        uses = list(map(self._uses.__getitem__, shapes))
+        self._keep(lines, self._number, self._keep_until)
+        read_info, file = self._info.read, self.file
+        for number, line, use in compress(zip(count(self._number), lines, uses), uses):
+            assert use
+            if use.info:
+                read_info(line, file, number)
+            if use.error:
+                self._errors.read(use.error, line, file, number)
+            for each in use.formats:
+                self._trigger(each, lines, number)
+        self._previous = lines[-_BEFORE:]
+        self._number += len(lines)
+
+    def _learn(self, examples: dict[bytes, bytes]) -> None:
+        self._shape_bytes += sum(map(len, examples)) + 100 * len(examples)
+        self._uses.update(dict.fromkeys(examples))
+        shapes, lines = list(examples), list(examples.values())
+        foreign = b"\n".join([line.partition(INFO)[0] for line in lines])  # NCCL's text can split a row of a table
+        formats: dict[int, dict[str, Format]] = {}
+        for trigger, each in self._triggers:
+            for index in _lines_with(trigger, foreign):
+                formats.setdefault(index, {})[each.name] = each
+        suspects = {index for word in SUSPECT for index in _lines_with(word, foreign)}
+        errors = {index: kind for index in suspects if (kind := classify(lines[index]))}
+        telling = {index for index in _lines_with(b"NCCL ", b"\n".join(lines)) if is_telling(lines[index])}
+        self.is_log = self.is_log or bool(telling) or any(kind.name != "launcher-summary" for kind in errors.values())
+        for index in {*formats, *errors, *telling}:
+            use = _Use(index in telling, errors.get(index), tuple(formats.get(index, {}).values()))
+            self._uses[shapes[index]] = use
+
+    def _trigger(self, each: Format, lines: list[bytes], number: int) -> None:
+        self.triggered[each.name] = each
+        spent = self._spent[each.name]
+        if spent >= 2 * _BUDGET or self._kept_bytes > _MOST_KEPT_BYTES:
+            self.starved.add(each.name)
+            return
+        before, after = (_BEFORE, _AFTER) if spent < _BUDGET else (0, 0)
+        if number + after > self._keep_until:
+            first = max(number - before, self._keep_until + 1)
+            self._spent[each.name] += number + after + 1 - first
+            self._keep_until = number + after
+            self._keep(lines, first, self._keep_until)
+
+    def _keep(self, lines: list[bytes], first: int, last: int) -> None:
+        """Keep lines by number, as far as this block and the end of the one before hold them."""
+        for number in range(max(first, self._number - len(self._previous)), min(last + 1, self._number + len(lines))):
+            index = number - self._number
+            line = lines[index] if index >= 0 else self._previous[index]
+            if INFO not in line or plain(decoded(line[:200])).lstrip()[:1].isdigit():  # then a row may precede it
+                self._kept[number] = line
+                self._kept_bytes += len(line)
+
+
+def _lines_with(word: bytes, text: bytes) -> Iterator[int]:
+    index = start = 0
+    while (found := text.find(word, start)) >= 0:
+        index += text.count(b"\n", start, found)
+        yield index
+        start = text.find(b"\n", found)
+        if start < 0:
+            return
