@@ -75,15 +75,12 @@ def _diagnosis(runs: Runs, run: Run) -> tuple[str, list[str], list[str]]:
     """The cause, the likely reasons in order, and what to run next."""
     hosts = " --hosts hosts.txt" if scaling.spans_hosts(runs, run.gpus) else ""
     watch = f"nodecheck job{hosts}    # while the job runs on {run.gpus} GPUs: names the bottleneck"
-    links = f"nodecheck run{hosts}    # while it does not: measures the links"
+    links = f"nodecheck run{hosts}    # on idle GPUs: measures the links"
     share = _explained(runs, run)
     if share is not None and share >= 0.5:
-        reasons = [
-            "The job is communication-bound: the gradient all_reduce explains the added time.",
-            "If the links give less than they should, a setting or a fault is the cause; if not, reduce less often "
-            "(accumulate under no_sync) or fewer bytes (bf16 gradients).",
-        ]
-        return "scaling-communication-bound", reasons, [links]
+        reason = "The job is communication-bound: the gradient all_reduce explains the added time."
+        less = "If the links are healthy, reduce less often (accumulate under no_sync) or fewer bytes (bf16)."
+        return "scaling-communication-bound", [reason], [links, less]
     unchanged = 0.9 <= scaling.speedup(runs, run) <= 1.15
     fixed_cost = "the number of steps did not change and a step did not get shorter, so a fixed cost a step rules"
     unused = f"Not all {run.gpus} GPUs were in use."

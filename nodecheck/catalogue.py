@@ -14,8 +14,8 @@ from nodecheck.node.facts import Fact, HostFact
 from nodecheck.node.machine import Machine
 from nodecheck.node.probes import Probe
 
-# Causes that the runner reports itself, under whichever check they hit.
-RUNNER_CAUSES = ("probe-failed", "check-failed", "run-interrupted", "plugin-broken")
+# Causes that belong to no one check.
+RUNNER_CAUSES = ("probe-failed", "check-failed", "run-interrupted", "plugin-broken", "slower-than-before")
 
 
 @dataclass

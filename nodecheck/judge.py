@@ -27,18 +27,21 @@ def judge(
 ) -> Report:
     said = [item for check in catalogue.checks for item in _run(check, case, (thresholds or {}).get(check.name, {}))]
     findings = [*catalogue.broken_plugins, *(item for item in said if isinstance(item, Finding))]
-    findings = _fold(waive(_without_echoes(findings, catalogue), waivers))
-    findings.sort(key=lambda found: (found.waived, -SEVERITY[found.status]))
+    report = new_report(case.hosts, _fold(waive(_without_echoes(findings, catalogue), waivers)))
+    report.measurements = [replace(item, hosts=_named(item.hosts)) for item in said if isinstance(item, Measurement)]
+    report.context = list(case.context)
+    report.notes = list(dict.fromkeys(item.text for item in said if isinstance(item, Note)))
+    report.tables = [item for item in said if isinstance(item, Table)]
+    return report
+
+
+def new_report(hosts: Iterable[str], findings: Sequence[Finding]) -> Report:
     return Report(
         status=worst(found.status for found in findings if not found.waived),
-        hosts=_named(case.hosts),
-        findings=findings,
-        measurements=[replace(item, hosts=_named(item.hosts)) for item in said if isinstance(item, Measurement)],
+        hosts=_named(hosts),
+        findings=sorted(findings, key=lambda found: (found.waived, -SEVERITY[found.status])),
         version=__version__,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        context=list(case.context),
-        notes=list(dict.fromkeys(item.text for item in said if isinstance(item, Note))),
-        tables=[item for item in said if isinstance(item, Table)],
     )
 
 
@@ -171,7 +174,7 @@ def _fold(findings: Iterable[Finding]) -> list[Finding]:
     groups: dict[tuple[Any, ...], list[Finding]] = defaultdict(list)
     for found in findings:
         text = (found.subject, found.message, found.impact, found.advice, found.waiver)
-        groups[found.check, found.status, found.cause, *text].append(found)
+        groups[found.check, found.status, found.cause, text].append(found)
     return [_merge(group) for group in groups.values()]
 
 

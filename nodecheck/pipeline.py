@@ -3,7 +3,8 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
+from typing import Any
 
 from nodecheck.case import Case
 from nodecheck.errors import InputError
@@ -81,11 +82,11 @@ def diagnose_files(paths: Sequence[str], shape: Shape, site: Site) -> Report:
         restore(report, path, case)
     # What is said now overrides what a saved report holds.
     case.cluster.add(replace(case.expected, **_given(site.expected)))
-    case.cluster.add(replace(case.shape, **{key: getattr(shape, key) for key in _given(shape)}))
+    case.cluster.add(replace(case.shape, **_given(shape)))
     if pastes := [path for path in paths if path not in reports]:
         read_into(case, pastes)
     first = next(iter(reports.values()), None)
-    judged = _report(case, site, first.command if first and not pastes else "diagnose")
+    judged = report_of(case, site, first.command if first and not pastes else "diagnose")
     judged.context[:0] = [f"{path}: a report of {saved.created or 'unknown date'}" for path, saved in reports.items()]
     return judged
 
@@ -93,10 +94,10 @@ def diagnose_files(paths: Sequence[str], shape: Shape, site: Site) -> Report:
 def judge_fact(fact: ClusterFact, site: Site, command: Command) -> Report:
     case = Case()
     case.cluster.add(fact)
-    return _report(case, site, command)
+    return report_of(case, site, command)
 
 
-def _report(case: Case, site: Site, command: Command) -> Report:
+def report_of(case: Case, site: Site, command: Command) -> Report:
     report = judge(case, site.catalogue, site.thresholds, site.waivers)
     report.command = command
     report.facts = facts_of(case)
@@ -107,8 +108,8 @@ def _report(case: Case, site: Site, command: Command) -> Report:
     return report
 
 
-def _given(said: Expected | Shape) -> dict[str, object]:
-    return {key: value for key, value in asdict(said).items() if value not in (None, [])}
+def _given(said: Expected | Shape) -> dict[str, Any]:
+    return {key: value for key, value in vars(said).items() if value not in (None, [])}
 
 
 def _on_hosts(
@@ -133,7 +134,7 @@ def _on_hosts(
     for name, reach in session.reach.items():
         case.host(name).add(reach)
     case.context.insert(0, "; ".join([what, *_interpreters(case)]))
-    report = _report(case, site, command)
+    report = report_of(case, site, command)
     if access.transport == "slurm":
         report.notes += drain_notes(report)
     report.seconds = round(time.monotonic() - started, 2)

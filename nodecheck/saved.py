@@ -46,7 +46,7 @@ def is_report(path: str) -> bool:
 
 def _peek(path: str) -> bytes:
     if path == "-":
-        return bytes(sys.stdin.buffer.peek(4096))  # type: ignore[attr-defined]
+        return bytes(sys.stdin.buffer.peek(4096))  # type: ignore[union-attr]
     try:
         with open(path, "rb") as file:
             return file.read(4096) if file.seekable() else b""
@@ -82,6 +82,11 @@ def _where_broken(path: str, text: str) -> str:
     except (ValueError, RecursionError):
         pass
     return f"{path} is not a JSON report"
+
+
+def case_of(report: Report, path: str = "the report") -> Case:
+    restore(report, path, case := Case())
+    return case
 
 
 def restore(report: Report, path: str, case: Case) -> None:

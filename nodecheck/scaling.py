@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Literal
 
-from nodecheck.case import Case
 from nodecheck.errors import InputError
 from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.scaling import Bandwidth, Run, Runs
-from nodecheck.saved import read_report, restore
+from nodecheck.saved import case_of, read_report
 
 Counted = Literal["steps", "samples", "tokens"]
 
@@ -133,6 +132,6 @@ def _measured(path: str) -> Bandwidth:
 
     if not busbw("host", "cluster", "pair"):
         raise InputError(f"{path} holds no all_reduce measurement: save one at --level standard, or give --busbw")
-    restore(report, path, case := Case())
+    case = case_of(report, path)
     gpus = max((len(fact.devices) for fact in case.by_host(Gpus).values()), default=0)
     return Bandwidth(busbw("host"), busbw("cluster", "pair"), gpus or case.shape.ranks_per_host)

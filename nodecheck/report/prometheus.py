@@ -1,6 +1,6 @@
 """The report for node_exporter's textfile collector."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 
@@ -9,7 +9,7 @@ from nodecheck.report.style import Style
 from nodecheck.report.summary import host_grid
 from nodecheck.words import fold, printable
 
-Sample = tuple[dict[str, object], float]
+Sample = tuple[Mapping[str, object], float]
 
 _CODES = {"pass": 0, "warn": 1, "unknown": 2, "fail": 3}
 _LEGEND = "0 pass, 1 warn, 2 unknown, 3 fail"
@@ -62,7 +62,7 @@ def _gauge(name: str, description: str, samples: Iterable[Sample]) -> Iterator[s
         yield from (f"nodecheck_{name}{labels} {value}\n" for labels, value in series.items())
 
 
-def _label_set(labels: dict[str, object]) -> str:
+def _label_set(labels: Mapping[str, object]) -> str:
     def escape(value: object) -> str:
         return printable(str(value)).replace("\\", "\\\\").replace('"', '\\"')
 

@@ -40,6 +40,8 @@ def verdict(report: Report) -> str:
             "scaling": "the job scales well" if judged else "one run shows no speed-up to judge",
             "diff": "nothing got worse",
         }[report.command]
+    if report.command == "scaling" and report.status != "unknown":
+        return "more GPUs are slower" if report.status == "fail" else "more GPUs buy much less than their share"
     noun = {"fail": "fault", "warn": "warning"}.get(report.status, "open question")
     hosts = _among(report, at_fault)
     new = "new " if report.command == "diff" else ""

@@ -1,0 +1,52 @@
+"""Which hosts the page draws, and which of their parts and links are marked."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from nodecheck.case import UNNAMED
+from nodecheck.knowledge.layout import Node, layout_of, parts_named
+from nodecheck.model import Finding, Report
+from nodecheck.node.facts.gpu import Gpus, Topology
+from nodecheck.node.facts.pci import Pci
+from nodecheck.saved import case_of
+
+DRAWINGS_SHOWN = 4
+
+# What a family's fault is drawn on: the part's PCIe link, its link outward (NVLink, the cable), or the part itself.
+_MARKED = {"pcie": "pcie", "nvlink": "outward", "rdma": "outward"}
+
+
+class Mark(NamedTuple):
+    status: str
+    message: str
+
+
+class Drawing(NamedTuple):
+    hosts: list[str]
+    nodes: tuple[Node, ...]
+    marks: dict[tuple[str, str], Mark]  # by part and place
+
+
+def drawings(report: Report) -> list[Drawing]:
+    """One drawing for hosts that are built alike and have the same faults, the faulty ones first."""
+    if not report.facts:
+        return []
+    faults: dict[str, list[Finding]] = defaultdict(list)
+    for finding in report.problems:
+        for host in finding.hosts or ([] if report.hosts else [UNNAMED]):
+            faults[host].append(finding)
+    kinds: dict[object, Drawing] = {}
+    for host, facts in case_of(report).hosts.items():
+        if nodes := layout_of(facts.get(Gpus), facts.get(Pci), facts.get(Topology)):
+            marks = _marks(nodes, faults[host])
+            kinds.setdefault((nodes, tuple(marks.items())), Drawing([], nodes, marks)).hosts.append(host)
+    return sorted(kinds.values(), key=lambda drawing: not drawing.marks)[:DRAWINGS_SHOWN]
+
+
+def _marks(nodes: tuple[Node, ...], findings: list[Finding]) -> dict[tuple[str, str], Mark]:
+    drawn = {part.subject for node in nodes for branch in node.branches for part in branch.parts}
+    marks: dict[tuple[str, str], Mark] = {}
+    for finding in findings:  # the worst first
+        for part in sorted(parts_named(finding.subject) & drawn):
+            marks.setdefault((part, _MARKED.get(finding.family, "part")), Mark(finding.status, finding.message))
+    return marks

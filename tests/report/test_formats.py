@@ -1,0 +1,122 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+from junitparser import JUnitXml
+from markdown_it import MarkdownIt
+
+from nodecheck.judge import new_report
+from nodecheck.options import Host
+from nodecheck.report import EXTENSIONS, render
+from nodecheck.report.hostlists import bad_list, good_list
+from nodecheck.report.style import Style
+from tests.cluster.fixtures import skip_unless_ci
+from tests.report.reports import HOSTILE, finding, hostile, mixed
+
+
+def test_text():
+    assert render(mixed(), "text", Style()) == (
+        """\
+FAIL  1 of 16 hosts is not ready: gpu03                                     24 s
+
+fail  gpu03  mlx5_4 links at 200 Gb/s; the other 127 ports link at 400
+      so     all_reduce with it reaches 188 GB/s
+      fix    Reseat the cable.
+             nodecheck run -w gpu03 --only rdma
+      more   nodecheck explain rdma-link-slow
+
+unknown  gpu07  the gpus probe timed out
+      so     2 checks could not run (gpu, nvlink)
+      more   nodecheck explain probe-failed
+
+warn  gpu[01-16]  8 x 16 workers on 96 cores
+      more   nodecheck explain oversubscribed
+
+waived  gpu09  GPU 1 is hot
+      why    fan on order
+
+all_reduce, 13 hosts  365 GB/s busbw of 368 expected (algbw 184 at 1 GiB)
+
+Level standard
+1 check passed, 1 skipped (pcie.acs needs root). -v lists them.
+"""
+    )
+
+
+def test_the_text_of_a_sick_cluster_fits_a_screen_and_names_every_cause():
+    hosts = [f"n{number}" for number in range(4000)]
+    findings = [
+        finding("fail", "gpu.x", f"fault {number}", cause=f"cause-{number % 8}", hosts=[host], advice="Mend it.")
+        for number, host in enumerate(hosts[::3])
+    ]
+    text = render(new_report(hosts, findings), "text", Style())
+    assert len(text.splitlines()) <= 50
+    assert max(map(len, text.splitlines())) <= 120
+    assert all(f"cause-{number}" in text for number in range(8))
+
+
+def test_json_has_the_fixed_fields():
+    report = json.loads(render(mixed(), "json", Style()))
+    assert (report["schema"], report["status"], report["facts"]) == (1, "fail", {})
+    fields = {"check", "status", "cause", "hosts", "involved", "subject", "message", "advice", "evidence", "waived"}
+    assert fields <= set(report["findings"][0])
+    assert {"name", "hosts", "bytes", "value", "unit", "expected", "algorithm"} <= set(report["measurements"][0])
+
+
+@pytest.mark.parametrize(("strict", "failures"), [(False, 1), (True, 2)])
+def test_junit(strict, failures):
+    suites = JUnitXml.fromstring(render(mixed(), "junit", Style(strict=strict)).encode())
+    stated = (suites.tests, suites.failures, suites.errors, suites.skipped)
+    suites.update_statistics()
+    assert stated == (suites.tests, suites.failures, suites.errors, suites.skipped) == (7, failures, 2, 2)
+
+
+@pytest.mark.parametrize("report", [mixed, hostile])
+def test_promtool_accepts_the_metrics(report):
+    if not shutil.which("promtool"):
+        skip_unless_ci("promtool is not installed")
+    metrics = render(report(), "prometheus", Style())
+    result = subprocess.run(["promtool", "check", "metrics"], input=metrics, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_prometheus():
+    lines = render(mixed(), "prometheus", Style()).splitlines()
+    assert {"nodecheck_status 3", 'nodecheck_host_status{host="gpu03",family="rdma"} 3'} <= set(lines)
+    assert not [line for line in lines if 'family="pcie"' in line]  # what was skipped has no status
+
+
+@pytest.mark.parametrize("form", EXTENSIONS.values())
+def test_no_format_lets_a_control_character_through(form):
+    text = render(hostile(), form, Style(verbose=True))
+    assert "onerror" in text
+    assert text.replace("\n", "").isprintable()
+
+
+def test_hostile_text_stays_text():
+    report = hostile()
+    assert json.loads(render(report, "json", Style()))["findings"][0]["message"] == HOSTILE
+    assert JUnitXml.fromstring(render(report, "junit", Style()).encode()).failures == 1
+    assert sum(line.startswith("fail") for line in render(report, "text", Style()).splitlines()) == 1
+    page = MarkdownIt("commonmark").enable("table").render(render(report, "markdown", Style()))
+    assert "<img" not in page
+    assert (page.count("<pre>"), page.count("<code"), page.count("<table>")) == (2, 2, 2)
+
+
+def test_host_lists():
+    hosts = [
+        Host(name, name, slots=8 if name == "good" else None) for name in ("good", "warned", "failed", "unseen", "near")
+    ]
+    findings = [
+        finding("warn", "a.b", "", hosts=["warned"]),
+        finding("fail", "a.b", "", hosts=["good"], waived=True),
+        finding("fail", "a.b", "", hosts=["failed"]),
+        finding("unknown", "a.b", "", hosts=["unseen"]),
+        finding("fail", "a.b", "", involved=["near", "failed"]),
+    ]
+    report = new_report([host.name for host in hosts], findings)
+    assert (good_list(report, hosts, False), bad_list(report, False)) == ("good slots=8\nwarned\n", "failed\nunseen\n")
+    assert (good_list(report, hosts, True), bad_list(report, True)) == ("good slots=8\n", "warned\nfailed\nunseen\n")
+    report.findings.append(finding("unknown", "host.plugins", "a plugin did not load"))
+    assert good_list(report, hosts, False) == ""
