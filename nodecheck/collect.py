@@ -10,20 +10,18 @@ from nodecheck.checking import HOSTS
 from nodecheck.node.facts import HostFact
 from nodecheck.node.facts.system import Clock
 from nodecheck.node.plugin import run_plugin_probe
+from nodecheck.node.pool import ANY_ORDER
 from nodecheck.node.probes import Probe, run_probe
-from nodecheck.node.worker import preload
 from nodecheck.session import Call, Session
 
-PARENT = "probes"  # imports the probes once; each then runs in a fork of it, so that a hang or crash costs one fact
+WORKER = "probes" + ANY_ORDER  # a fork and imports for each would cost more than the probes themselves
 
 
 def collect(session: Session, case: Case, probes: Mapping[type[HostFact], Probe]) -> None:
     """Add to the case each probe's fact, or why it is missing."""
-    modules = sorted({probe.__module__ for probe in probes.values() if not _is_plugin(probe)})
     calls = []
     try:
         for host in session.names:
-            session.call(host, preload, worker=PARENT, modules=modules)
             calls += [(host, kind, _start(session, host, probe, case)) for kind, probe in probes.items()]
         session.wait_for_logins()
         session.wait([call for _, _, call in calls])
@@ -37,9 +35,9 @@ def _is_plugin(probe: Probe) -> bool:
 
 
 def _start(session: Session, host: str, probe: Probe, case: Case) -> Call[Any]:
-    runner = run_plugin_probe if _is_plugin(probe) else run_probe
+    runner, worker = (run_plugin_probe, None) if _is_plugin(probe) else (run_probe, WORKER)
     return session.call(
-        host, runner, worker=f"{PARENT}/", module=probe.__module__, name=probe.__name__, job_env=case.shape.env
+        host, runner, worker=worker, module=probe.__module__, name=probe.__name__, job_env=case.shape.env
     )
 
 

@@ -37,10 +37,12 @@ def main():  # type: () -> None
 
 def take_over():  # type: () -> None
     import binascii
+    import gc
     import marshal
     import signal
     import time
 
+    gc.disable()
     chunks, spoke = [b""], time.monotonic()
     while b"\n" not in chunks[-1]:
         signal.alarm(40)  # a lost link closes nothing
@@ -59,6 +61,8 @@ def take_over():  # type: () -> None
 
     from nodecheck.node.supervisor import serve
 
+    gc.freeze()  # or each worker's collector would copy all our pages
+    gc.enable()
     serve(sys.argv[1], sys.argv[2], unread)
 
 

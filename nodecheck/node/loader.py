@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import builtins
 import marshal
 import zlib
 from importlib.machinery import ModuleSpec
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import ModuleType
+from types import ModuleType
+from typing import Any
 
 
 class ShippedModules:
@@ -31,7 +30,13 @@ class ShippedModules:
         code = marshal.loads(zlib.decompress(self._modules[module.__name__]))
         if isinstance(code, str):
             code = compile(code, f"<{module.__name__}>", "exec", dont_inherit=True)
+        if module.__name__.startswith("nodecheck.node.facts."):
+            vars(module)["__builtins__"] = {**vars(builtins), "__import__": _import_for_facts}
         exec(code, vars(module))
+
+
+def _import_for_facts(name: str, *arguments: Any) -> ModuleType:
+    return __import__("nodecheck.node.light_dataclasses" if name == "dataclasses" else name, *arguments)
 
 
 def _has_nvml() -> bool:

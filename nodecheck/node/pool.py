@@ -15,6 +15,8 @@ from nodecheck.node import processes, progress, worker
 MAX_WORKERS = 2048
 OUTPUT_HEAD, OUTPUT_TAIL = 3 << 20, 1 << 20
 DYING_SECONDS = 3.0  # how long a killed process is given before its call fails without it
+ANY_ORDER = "*"  # ends the name of a worker whose calls do not depend on each other
+OVERTAKE_SECONDS = 0.5
 
 Request = Dict[str, Any]
 
@@ -30,6 +32,7 @@ class Worker:
         self.status: int | None = None
         self.queue: list[Request] = []  # the first is running while there is a deadline
         self.deadline: float | None = None
+        self.began = 0.0
         self.answer = bytearray()
         self.printed = bytearray()
         self.ending = ("", "")  # the kind and message of the failure, once it is killed
@@ -63,10 +66,9 @@ class Pool:
         self._stuck: dict[int, str] = {}
 
     def call(self, request: Request) -> None:
-        name = request["worker"] or ""
-        kept = bool(name.rpartition("/")[2])
+        name = request["worker"]
         try:
-            target = self._find(name if kept else f"{name}#{request['id']}", request["timeout"], kept)
+            target = self._find(name or f"#{request['id']}", request["timeout"], kept=bool(name))
         except OSError as error:
             self._report({"id": request["id"], "failure": "error", "message": f"cannot start a process: {error}"}, b"")
         else:
@@ -74,14 +76,9 @@ class Pool:
 
     def stop(self, name: str, kind: str = "error", message: str = "stopped") -> None:
         """Kill a worker and those forked from it."""
-        for target in [self._workers.pop(key) for key in list(self._workers) if (key + "/").startswith(name + "/")]:
-            if target.pid:
-                processes.kill_group(target.pid)
-            if target.deadline is None:
-                self._note(target)[0] = 0
-            target.ending = (kind, message)
-            target.deadline = time.monotonic() + DYING_SECONDS
-            self._dying.append(target)
+        for target in list(self._workers.values()):
+            if (target.name + "/").startswith(name + "/"):
+                self._kill(target, kind, message)
 
     def stop_all(self) -> None:
         for name in list(self._workers):
@@ -100,7 +97,7 @@ class Pool:
         with suppress(ConnectionError):
             data = target.control.recv(1 << 20)
         if not data:
-            self.stop(target.name, "crashed", "")
+            self._lose(target, "crashed")
         target.answer += data
         if b"\n" in data:
             *answers, target.answer = target.answer.split(b"\n")
@@ -111,18 +108,46 @@ class Pool:
         """Do what is due, and return how long nothing more will be."""
         self._reap()
         for target in list(self._workers.values()):
-            if target.name not in self._workers:
+            if self._workers.get(target.name) is not target:
                 continue
             if target.status is not None:
-                self.stop(target.name, "crashed", "")
-            elif target.deadline is None and target.pid and target.queue:
-                self._begin(target)
-            elif target.deadline is not None and time.monotonic() > target.deadline:
-                self.stop(target.name, "timeout", f"no result within {target.queue[0]['timeout']:g} s")
+                self._lose(target, "crashed")
+            elif target.deadline is None:
+                if target.pid and target.queue:
+                    self._begin(target)
+            elif time.monotonic() > target.deadline:
+                self._lose(target, "timeout", f"no result within {target.queue[0]['timeout']:g} s")
+            elif time.monotonic() > target.began + OVERTAKE_SECONDS:
+                self._overtake(target)
         self._dying = [target for target in self._dying if not self._bury(target)]
         self._set_stuck({pid: stage for pid, stage in self._stuck.items() if processes.is_running(pid)})
-        waits = [target.deadline - time.monotonic() for target in self._workers.values() if target.deadline]
-        return max(0.0, min([0.01 if any(target.queue for target in self._dying) else 1.0, *waits]))
+        if any(target.queue for target in self._dying):
+            return 0.01
+        return 0.1 if any(target.queue for target in self._workers.values()) else 1.0
+
+    def _kill(self, target: Worker, kind: str, message: str) -> None:
+        del self._workers[target.name]
+        if target.pid:
+            processes.kill_group(target.pid)
+        if target.deadline is None:
+            self._note(target)[0] = 0
+        target.ending = (kind, message)
+        target.deadline = time.monotonic() + DYING_SECONDS
+        self._dying.append(target)
+
+    def _lose(self, target: Worker, kind: str, message: str = "") -> None:
+        self._overtake(target)
+        self.stop(target.name, kind, message)
+
+    def _overtake(self, target: Worker) -> None:
+        """Leave the worker to its slow or failed call, and give those behind it a new one under the same name."""
+        if target.name.endswith(ANY_ORDER) and len(target.queue) > 1:
+            del self._workers[target.name]
+            target.name += f"#{target.queue[0]['id']}"
+            target.kept, target.queue, waiting = False, target.queue[:1], target.queue[1:]
+            self._workers[target.name] = target
+            for request in waiting:
+                self.call(request)
 
     def _find(self, name: str, timeout: float, kept: bool = True) -> Worker:
         if name in self._workers:
@@ -149,7 +174,8 @@ class Pool:
             if target.queue:
                 self._begin(target)
             return
-        target.deadline = time.monotonic() + request["timeout"]
+        target.began = time.monotonic()
+        target.deadline = target.began + request["timeout"]
         with suppress(OSError):  # a dead worker shows as the end of its socket
             if child:
                 descriptors = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, worker.TWO_DESCRIPTORS.pack(*child.far_ends))

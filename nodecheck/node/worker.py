@@ -16,7 +16,7 @@ from enum import Enum
 from importlib import import_module
 from typing import Any, Iterable, NoReturn
 
-from nodecheck.node import processes, progress
+from nodecheck.node import light_dataclasses, processes, progress
 
 PID, VALUE, ERROR = b"P", b"V", b"E"
 ENDING_SIGNALS = (signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
@@ -33,6 +33,8 @@ def _plain(value: Any) -> object:
         from dataclasses import fields
 
         return {field.name: getattr(value, field.name) for field in fields(value)}
+    if hasattr(value, "field_names"):
+        return light_dataclasses.values(value)
     if isinstance(value, Enum):
         return value.value
     if hasattr(value, "keys"):
@@ -40,13 +42,6 @@ def _plain(value: Any) -> object:
     if isinstance(value, (set, frozenset, range)):
         return list(value)
     raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
-
-
-def preload(modules: list[str]) -> None:
-    """Import what this worker's forks will need. One that fails here fails again in the call that needs it."""
-    for module in modules:
-        with suppress(Exception):
-            import_module(module)
 
 
 def fork(control: int, output: int, notes: memoryview, slot: int, inherited: Iterable[int]) -> int:

@@ -28,16 +28,15 @@ class Bundle:
         return self._lines[compiled]
 
     def _build(self, compiled: bool) -> bytes:
-        files = node_modules()
+        modules = {name: _load(name, path, compiled) for name, path in node_modules().items()}
         if (nvml := find_spec("pynvml")) and nvml.origin:
-            files["pynvml"] = nvml.origin
-        modules = {name: _load(name, path, compiled) for name, path in files.items()}
+            modules["pynvml"] = _load("pynvml", nvml.origin, compiled=False)  # a third of the size
         loader = modules["nodecheck.node.loader"]
         modules.update(self._extra)
         for name in list(modules):
             while name := name.rpartition(".")[0]:
                 modules.setdefault(name, "")
-        packed = {name: zlib.compress(marshal.dumps(code, MARSHAL_VERSION), 1) for name, code in modules.items()}  # type: ignore[arg-type]
+        packed = {name: zlib.compress(marshal.dumps(code, MARSHAL_VERSION)) for name, code in modules.items()}  # type: ignore[arg-type]
         return binascii.b2a_base64(marshal.dumps((loader, packed), MARSHAL_VERSION))  # type: ignore[arg-type]
 
 

@@ -95,8 +95,8 @@ class Session:
         """Start a top-level function of a shipped module. Its time-out runs from its turn, and kills its worker.
 
         With no worker it runs in a process of its own. A named worker is kept and takes its calls in order;
-        "torch/rank0" is forked from "torch" once that has finished the calls made before, and "torch/" is a
-        fork of it for this call alone.
+        "torch/rank0" is forked from "torch" once that has finished the calls made before. The calls of
+        "probes*" share a process until one is slow or fails; the rest then go on in another.
         """
         call = Call(host, function, worker)
         number, timeout = next(self._numbers), timeout or self.access.timeout

@@ -46,8 +46,8 @@ class Logins:
             self._width -= self._width > NARROWEST
         pause = threading.Timer(random.uniform(0.05, 0.1) * 2**drops, self._requeue, [host])
         pause.daemon = True
-        pause.start()
         self.finish(host.name)
+        pause.start()
         return True
 
     def stop(self) -> set[str]:

@@ -30,6 +30,7 @@ MESSAGES: tuple[tuple[str, Obstacle], ...] = (
     (r"(connect to host .*|connect failed): Connection refused", "refused"),
     (r"timed out during banner exchange|Connection to .* timed out|Timeout, server .* not responding", "silent"),
     (r"connect to host .*: |open failed: connect failed", "down"),
+    (r"open failed: administratively prohibited", "login-failed"),
 )
 DROPPED = r"(kex|ssh)_exchange_identification|banner exchange: |Connection reset by \S+ port|MaxStartups"
 

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from nodecheck.node.progress import stage
@@ -97,3 +98,9 @@ def import_all_but_torch(names: list[str]) -> None:
 
 def endless(megabytes: int) -> str:
     return "x" * (megabytes << 20)
+
+
+def build(module: str, name: str, positional: list[Any], named: dict[str, Any]) -> Any:
+    kind = getattr(import_module(module), name)
+    assert kind(*positional, **named) == kind(*positional, **named)
+    return kind(*positional, **named)

@@ -1,12 +1,17 @@
 """Calls, workers and deadlines, on this machine."""
 
+import inspect
 import os
 import signal
 
 import pytest
 
+from nodecheck.node import supervisor
+from nodecheck.node.machine import Machine
+from nodecheck.options import Access
+from nodecheck.session import Session
 from tests.session import remote
-from tests.session.shipping import eventually, finished, is_gone, open_session
+from tests.session.shipping import MODULES, eventually, finished, is_gone, open_session
 
 
 @pytest.fixture(scope="module")
@@ -98,8 +103,6 @@ def test_long_output_keeps_its_start_and_end(session):
 
 
 def test_pynvml_is_hidden_where_there_is_no_driver(session):
-    from nodecheck.node.machine import Machine
-
     if Machine().has_library("libnvidia-ml.so.1"):
         pytest.skip("this machine has the NVIDIA driver")
     with open_session(python="/usr/bin/python3") as bare:
@@ -129,3 +132,23 @@ def test_workers_die_with_a_killed_supervisor_and_the_host_is_lost():
         assert (session.reach[host].trouble, session.reach[host].doing) == ("lost", ["hang"])
         assert finished(session, remote.pids).failure.kind == "lost"
         assert eventually(lambda: is_gone(rank))
+
+
+def test_a_node_ends_by_itself_when_the_heartbeats_stop():
+    """Nothing closes: the filter in front of stdin just stops passing lines on, as a dead link does."""
+    impatient = inspect.getsource(supervisor).replace("PATIENCE_SECONDS = 40", "PATIENCE_SECONDS = 3")
+    dead_link = """sh -c '{ sed -u /cut-here/Q; sleep 600; } | "$@"' sh"""
+    with Session([], Access(wrap=dead_link, timeout=10), {**MODULES, supervisor.__name__: impatient}) as session:
+        processes = finished(session, remote.pids, worker="kept").value
+        session.call(session.names[0], remote.echo, value="cut-here")
+        assert eventually(lambda: all(map(is_gone, processes)), 8)
+
+
+def test_independent_calls_share_a_process_and_go_on_past_a_hang_and_a_crash(session):
+    functions = [remote.pids, remote.hang, remote.crash, remote.pids]
+    calls = [session.call(session.names[0], function, worker="probes*", timeout=600) for function in functions]
+    first, hanging, crashing, last = calls
+    session.wait([last])
+    session.wait([crashing])
+    assert (hanging.done, crashing.failure.kind) == (False, "crashed")
+    assert first.value != last.value == finished(session, remote.pids, worker="probes*").value

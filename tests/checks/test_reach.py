@@ -1,0 +1,31 @@
+from typing import get_args
+
+import pytest
+
+from nodecheck.node.facts.reach import Reach, Trouble
+from tests.judging import case_of, judged, problems
+
+
+def report_of(**reaches):
+    return judged(case_of({name: [reach] for name, reach in reaches.items()}), "host.reach")
+
+
+@pytest.mark.parametrize("trouble", get_args(Trouble))
+def test_every_trouble_fails_with_a_fix(trouble):
+    (finding,) = report_of(n1=Reach(trouble=trouble, phase="login")).problems
+    assert (finding.status, finding.hosts, bool(finding.advice)) == ("fail", ["n1"], True)
+
+
+def test_hosts_with_one_trouble_fold_whatever_ssh_said_of_each():
+    report = report_of(**{name: Reach(trouble="refused", detail=f"connect to {name}") for name in ("n1", "n2")})
+    assert problems(report) == [("fail", "host-down", ["n1", "n2"], None)]
+    assert report.problems[0].evidence == ["n1: connect to n1", "n2: connect to n2"]
+
+
+def test_a_python_that_was_asked_for_is_named():
+    (finding,) = report_of(n1=Reach(trouble="no-python", wanted_python="/opt/env/bin/python")).problems
+    assert "/opt/env/bin/python" in finding.message
+
+
+def test_a_login_that_was_interrupted_is_no_pass():
+    assert [found.status for found in report_of(n1=Reach()).findings if found.check == "host.reach"] == ["skip"]

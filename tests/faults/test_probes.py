@@ -1,0 +1,80 @@
+"""Probes that hang or crash, and hosts that go while they run."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.cluster import wait_until
+from tests.faults.runs import QUICK, TRANSPORTS, blamed, block_reads, passed, result, started, words_on
+
+SYSFS_FILE = "/sys/class/net/eth0/mtu"
+
+
+def install_driver(host, body):
+    """A libnvidia-ml whose first call does this."""
+    source = f"int pause(void); int nvmlInitWithFlags(unsigned flags) {{ {body} }}"
+    host.run("mkdir /run/lib; cc -x c -shared -fPIC -nostdlib -o /run/lib/libnvidia-ml.so.1 -", input=source)
+    host.set_env(LD_LIBRARY_PATH="/run/lib")
+
+
+def test_a_probe_that_hangs_or_crashes_costs_only_its_own_checks(make_cluster):
+    cluster = make_cluster(4, needs=["cc"])
+    install_driver(cluster["h1"], "for (;;) pause();")
+    install_driver(cluster["h2"], "return *(volatile int *)0;")
+    block_reads(cluster["h3"], SYSFS_FILE)
+    run = cluster.check(*QUICK, "--timeout", "6")
+    assert (run.status, blamed(run)) == (3, {}), run
+    assert blamed(run, "unknown") == {host: {"probe-failed"} for host in ("h1", "h2", "h3")}
+    assert "nvmlInit" in words_on(run, "h1")
+    assert "SIGSEGV" in words_on(run, "h2")
+    assert SYSFS_FILE in words_on(run, "h3")
+    assert passed(run, "host.reach") == passed(run, "host.memory") == set(cluster.names)
+    assert cluster.leftovers() == {}
+
+
+@pytest.mark.skipif(not os.access("/dev/fuse", os.W_OK), reason="a process that cannot be killed needs /dev/fuse")
+def test_a_process_that_cannot_be_killed_is_reported_and_not_waited_for(make_cluster):
+    cluster = make_cluster(2)
+    sick = cluster["h2"]
+    with sick.popen([sys.executable, Path(__file__).with_name("dead_mount.py"), SYSFS_FILE]) as server:
+        try:
+            if server.stdout.readline() != "mounted\n":
+                pytest.skip(f"no FUSE here: {server.stderr.read()}")
+            run = cluster.check(*QUICK, "--timeout", "5")
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+    assert (run.status, blamed(run)) == (1, {"h2": {"process-stuck"}}), run
+    assert SYSFS_FILE in words_on(run, "h2")
+    assert cluster.leftovers() == {}
+
+
+def is_blocked(host):
+    def waits_on_the_pipe(pid):
+        try:
+            return Path(f"/proc/{pid}/wchan").read_text() in ("wait_for_partner", "fifo_open", "pipe_wait")
+        except OSError:
+            return False
+
+    return any(map(waits_on_the_pipe, host.processes()))
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_hosts_that_die_freeze_or_lose_their_link_while_probes_run(make_cluster, transport):
+    cluster = make_cluster(4)
+    _, dies, freezes, cut_off = cluster
+    faults = {dies: dies.kill, freezes: freezes.freeze, cut_off: cut_off.link.cut}
+    for host in faults:
+        block_reads(host, SYSFS_FILE)
+    with started(cluster, *QUICK, "--timeout", "8", "--transport", transport) as process:
+        for host, fault in faults.items():
+            wait_until(lambda host=host: is_blocked(host), f"the probes on {host}")
+            fault()
+        run = result(process)
+    assert (run.status, blamed(run)) == (1, {host.name: {"host-lost"} for host in faults}), run
+    assert passed(run, "host.reach") == {"h1"}
+    freezes.thaw()
+    cut_off.link.restore()
+    assert cluster.leftovers(60) == {}

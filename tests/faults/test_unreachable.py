@@ -1,0 +1,52 @@
+"""Hosts that cannot be reached: each gets its own cause, through either SSH transport, and the rest are checked."""
+
+import sys
+
+import pytest
+
+from tests.faults.runs import QUICK, TRANSPORTS, blamed, passed, words_on
+
+EXPECTED = {
+    "h2": ("host-down", "refuses connections"),
+    "h3": ("host-silent", "never answered"),
+    "h4": ("host-down", "down or cut off"),
+    "h5": ("ssh-key-refused", "--identity"),
+    "h6": ("ssh-host-key-unknown", "accept-new"),
+    "h7": ("ssh-host-key-changed", "ssh-keygen -R"),
+    "h8": ("python-missing", "--python"),
+    "h9": ("host-answers-junk", "without end"),
+    "h10": ("login-failed", "not available"),
+    "nowhere": ("host-down", "does not resolve"),
+}
+
+
+@pytest.fixture(scope="module")
+def cluster(make_module_cluster):
+    cluster = make_module_cluster(10)
+    cluster["h2"].stop_sshd()
+    cluster["h4"].link.cut()
+    cluster["h5"].write("/etc/ssh/test_authorized_keys", "")
+    cluster.forget_host_key(cluster["h6"])
+    cluster["h7"].write("/etc/ssh/test_host_key", cluster.identity.read_text(), 0o600)
+    cluster["h7"].start_sshd()
+    cluster["h8"].run(
+        f"for python in {sys.executable} {{/usr,/usr/local,$VIRTUAL_ENV,$CONDA_PREFIX}}/bin/python{{,3,3.?,3.??}}; do"
+        " [ ! -x $python ] || mount --bind /dev/null $python; done"
+    )
+    cluster["h9"].write(cluster["h9"].home / ".bashrc", "yes\n")
+    cluster["h10"].set_shell("/usr/sbin/nologin")
+    return cluster
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_each_obstacle_has_its_own_finding(cluster, transport):
+    cluster["h3"].freeze()
+    run = cluster.check(*QUICK, "--transport", transport, "--timeout", "8", hosts="h[1-10],nowhere")
+    cluster["h3"].thaw()
+    assert (run.status, blamed(run)) == (1, {host: {cause} for host, (cause, _) in EXPECTED.items()}), run
+    for host, (_, words) in EXPECTED.items():
+        assert words in words_on(run, host)
+    assert passed(run, "host.reach") == {"h1"}
+    assert all(set(found["hosts"]) <= {"h1"} for found in run.report["findings"] if found["status"] == "pass")
+    assert "Traceback" not in run.stderr
+    assert cluster.leftovers() == {}
