@@ -14,7 +14,7 @@ from nodecheck.words import count
 
 _NO_CUDA = "no CUDA program can start"
 _DRIVER_CAUSES = ["gpu-driver-not-loaded", "gpu-driver-mismatch"]
-_RESEAT = "Drain the host and power-cycle it. If the GPU goes again, run: sudo nvidia-bug-report.sh, for the vendor."
+_RESEAT = "Drain the host, save the evidence with `sudo nvidia-bug-report.sh`, and power-cycle it."
 
 
 @check("gpu.driver", causes=_DRIVER_CAUSES, explained_by=["gpu-lost"])
@@ -119,7 +119,8 @@ def response(gpus: Gpus, *, seconds: float = 2.0) -> Findings:
         return
     # Without persistence mode each GPU is started and stopped for us, which takes seconds on a healthy host.
     excused = () if all(gpu.persistence for gpu in gpus.devices) else ("Init", "HandleByIndex", "Shutdown")
-    slow = [call for call in gpus.slow_calls if not call.name.endswith(excused)]
+    # One call for field values may read hundreds of counters.
+    slow = [call for call in gpus.slow_calls if not call.name.endswith((*excused, "FieldValues"))]
     if sum(call.seconds for call in slow) >= seconds:
         worst = max(slow, key=lambda call: call.seconds)
         stuck = [gpu for gpu in gpus.devices if gpu.index in {call.index for call in slow}]

@@ -18,7 +18,7 @@ def processes(gpus: Gpus, *, memory_share: float = 0.25) -> Findings:
 
     def users(gpu: Gpu) -> str | None:
         if gpu.processes:
-            named = {f"{process.name} of {process.user}" for process in gpu.processes if process.name}
+            named = {f"{process.name} ({process.user})" for process in gpu.processes if process.name}
             # The server of MPS stays when its clients are gone.
             others = sorted(name for name in named if not name.startswith("nvidia-cuda-mps"))
             return listed(others) if named else "a process that cannot be seen from here"

@@ -40,6 +40,8 @@ def xid(log: KernelLog, gpus: Gpus | None, *, fail_hours: float = 24, warn_hours
         answering = {gpu.bus_id for gpu in gpus.devices} if gpus else set()
         lost = {event.address for event in gone} - answering
         events = [event for event in _events(log, "xid", warn_hours) if event.address not in lost]
+        if gpus and gpus.probed:  # programs on GPUs that are hidden from us are someone else's
+            events = [event for event in events if event.address in answering or xid_of(event).kind != "application"]
         # A GPU's gravest Xid speaks for the rest, and of equals the first.
         events.sort(key=lambda event: (_XID_ORDER.index(xid_of(event).kind), event.code in (43, 154)))
         lead = {event.address: event for event in reversed(events)}

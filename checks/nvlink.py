@@ -10,9 +10,8 @@ from nodecheck.node.facts.gpu import SWITCH, Gpu, Gpus
 from nodecheck.words import count, figure, listed
 
 _NO_FABRIC = ["gpu-lost", "fabric-manager-down"]
-_RESTART = (
-    "sudo systemctl stop nvidia-fabricmanager\nsudo nvidia-smi --gpu-reset\nsudo systemctl start nvidia-fabricmanager"
-)
+_RESTART = """Drain the host, then reboot it or:
+sudo systemctl stop nvidia-fabricmanager; sudo nvidia-smi --gpu-reset; sudo systemctl start nvidia-fabricmanager"""
 
 
 def _repair(group: list[Gpu]) -> str:

@@ -1,11 +1,12 @@
 """PCIe links are as wide and fast as they should be, and clean."""
 
+import math
 from collections.abc import Iterable
 from functools import lru_cache
 
 from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
 from nodecheck.knowledge.gpu_findings import by_fault, passed
-from nodecheck.knowledge.gpus import gpu_label, is_superchip
+from nodecheck.knowledge.gpus import gpu_label, is_superchip, model_of
 from nodecheck.knowledge.layout import behind, gpu_at, subjects_of
 from nodecheck.knowledge.topology import Link, Tree, ceiling, design_of, link_of
 from nodecheck.model import Note, Status
@@ -22,28 +23,38 @@ _NOTHING = "no GPU or RDMA adapter shows its PCIe link"
 
 @check("pcie.gpu-link", causes=["pcie-link-degraded"])
 def gpu_link(gpus: Gpus) -> Findings:
-    """Each GPU's PCIe link has all its lanes."""
-
-    def lanes(gpu: Gpu) -> tuple[int, int] | None:
-        width, most = gpu.pcie_width, gpu.pcie_max_width
-        if not width or not most or width >= most or is_superchip(gpu.name):
-            return None
-        if gpu.virtualization in ("passthrough", "vgpu"):  # it does not see its slot, which may be narrow by design
-            most = max(other.pcie_width or 0 for other in gpus.devices if other.name == gpu.name)
-        return (width, most) if width < most else None
-
-    for (width, most), group in by_fault(gpus.devices, lanes):
+    """Each GPU's PCIe link has all its lanes, and its full speed unless it idles."""
+    for (found, best), group in by_fault(gpus.devices, lambda gpu: _narrow(gpu, gpus) or _slow(gpu)):
         yield warn(
             "pcie-link-degraded",
-            f"{gpu_label(group)} links at PCIe x{width}; expected x{most}",
+            f"{gpu_label(group)} links at PCIe {found}; expected {best}",
             subject=gpu_label(group),
-            impact=f"copies to the host and to NICs get {width / most:.0%} of their speed",
+            impact="copies to the host and to NICs get half their speed, or less",
             advice=_RESEAT,
             evidence=[gpu.at or gpu.bus_id for gpu in group],
         )
-    if not gpus.probed and any(gpu.pcie_generation == 1 for gpu in gpus.devices):
+    if not gpus.probed and any(gpu.pcie_generation == 1 and not _slow(gpu) for gpu in gpus.devices):
         yield _IDLE
     yield passed(gpus, "their PCIe link", "pcie_width")
+
+
+def _narrow(gpu: Gpu, gpus: Gpus) -> tuple[str, str] | None:
+    width, most = gpu.pcie_width, gpu.pcie_max_width
+    if not width or not most or width >= most or is_superchip(gpu.name):
+        return None
+    if gpu.virtualization in ("passthrough", "vgpu"):  # it does not see its slot, which may be narrow by design
+        most = max(other.pcie_width or 0 for other in gpus.devices if other.name == gpu.name)
+    return (f"x{width}", f"x{most}") if width < most else None
+
+
+def _slow(gpu: Gpu) -> tuple[str, str] | None:
+    now, most = gpu.pcie_generation, gpu.pcie_max_generation
+    if not now or not most or now >= most or gpu.virtualization != "none" or is_superchip(gpu.name):
+        return None
+    model = model_of(gpu.name)
+    # Cards pass through several speeds as they wake. A GPU on a board saves power at Gen1 or Gen2, if at all.
+    awake = (gpu.utilization or 0) >= 90 or (now > 2 and model is not None and model.nvlink == "board")
+    return (f"Gen{now}", f"Gen{most}") if awake else None
 
 
 def _port_rates(rdma: Rdma | None) -> dict[str | None, float]:
@@ -56,41 +67,50 @@ def _port_rates(rdma: Rdma | None) -> dict[str | None, float]:
 @check("pcie.link", causes=["pcie-link-degraded", "gpu-lost"])
 def link(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None) -> Findings:
     """The links of NICs and switches trained to the most that both their ends allow."""
-    below = [d for d in pci.devices if (d.width != d.max_width or d.speed != d.max_speed) and d.kind != "other"]
+    # Where NVML gave nothing, as in a paste of lspci or when it hangs, this speaks for the GPUs too.
     if gpus is None and (dead := [device for device in pci.devices if device.responds is False]):
         subject, advice = subjects_of(dead, None), "Drain the host and power-cycle it."
         yield fail("gpu-lost", f"{subject} fell off the PCI bus", subject=subject, advice=advice)
-    tree, rates = (Tree(pci), _port_rates(rdma)) if below else (Tree(Pci()), {})
-    guest = bool(system and system.guest)
+    below = [device for device in pci.devices if device.width != device.max_width or device.speed != device.max_speed]
+    if below:
+        yield from _degraded(below, pci, gpus, rdma if pci.whole else None, guest=bool(system and system.guest))
+    if not pci.whole and any(device.kind == "gpu" and device.speed == 2.5 for device in below):
+        yield _IDLE
+    yield ok() if any(device.width and device.carries_jobs for device in pci.devices) else skip(_NOTHING)
 
-    def fault(device: PciDevice) -> tuple[Status, Link, Link] | None:
+
+def _degraded(below: list[PciDevice], pci: Pci, gpus: Gpus | None, rdma: Rdma | None, guest: bool) -> Findings:
+    tree = Tree(pci)
+
+    def shortfall(device: PciDevice) -> tuple[Link, Link] | None:
+        if not (device.upstream or device.carries_jobs):  # the upper end of a link tells the same
+            return None
         found, best = link_of(device.speed, device.width), _best(device, tree, guest)
-        if device.kind == "gpu" and found and best:
+        if found and best and device.kind == "gpu":
             gpu = gpu_at(device.address, gpus)
             judged = gpu.pcie_width or is_superchip(gpu.name) or device.responds is False
-            return None if judged or found.width >= best.width else ("warn", Link(best.generation, found.width), best)
-        if not found or not best or found.bandwidth >= best.bandwidth or not (device.upstream or device.rdma):
+            found = best if judged else Link(best.generation, found.width)
+        if not found or not best or found.bandwidth >= best.bandwidth:
             return None
-        ends = behind(device, tree)
-        if any(end.kind == "gpu" for end in ends) or (ends and not (rdma and pci.whole)):
-            return "fail" if pci.whole else "warn", found, best
-        return ("fail", found, best) if sum(rates.get(end.address, 0) for end in ends) > found.bandwidth else None
+        return (found, best) if _demand(device, tree, rdma) > found.bandwidth else None
 
-    for (status, found, best), devices in by_fault(below, fault):
+    for (found, best), devices in by_fault(below, shortfall):
         subject = subjects_of([end for device in devices for end in behind(device, tree)], gpus)
-        what = f"the switch above {subject}" if devices[0].upstream else subject
         yield finding(
-            status,
+            "fail" if pci.whole and any(device.kind != "gpu" for device in devices) else "warn",
             "pcie-link-degraded",
-            f"{what} links at PCIe {found}; expected {best}",
+            f"{'the switch above ' if devices[0].upstream else ''}{subject} links at PCIe {found}; expected {best}",
             subject=subject,
             impact=f"the link carries {figure(found.bandwidth)} GB/s in place of {figure(best.bandwidth)}",
             advice=_RESEAT,
             evidence=[device.at or device.address for device in devices],
         )
-    if not pci.whole and any(device.kind == "gpu" and device.speed == 2.5 for device in below):
-        yield _IDLE
-    yield ok() if any(d.width and (d.rdma or d.kind == "gpu") for d in pci.devices) else skip(_NOTHING)
+
+
+def _demand(device: PciDevice, tree: Tree, rdma: Rdma | None) -> float:
+    """GB/s that could cross a link. A GPU takes all there is, and so may an adapter whose ports are not known."""
+    rates = _port_rates(rdma)
+    return sum(rates.get(end.address, 0) if rdma and end.rdma else math.inf for end in behind(device, tree))
 
 
 def _best(device: PciDevice, tree: Tree, guest: bool) -> Link | None:
@@ -104,7 +124,7 @@ def _best(device: PciDevice, tree: Tree, guest: bool) -> Link | None:
 @lru_cache(maxsize=256)
 def _ceilings(design: Tree) -> list[tuple[PciDevice, Link, PciDevice, float]]:
     """Each GPU and adapter with its narrowest link, that link's lower end, and the GB/s of its best sibling."""
-    ends = [(end, design.narrowest(end)) for end in design.devices.values() if end.kind == "gpu" or end.rdma]
+    ends = [(end, design.narrowest(end)) for end in design.devices.values() if end.carries_jobs]
     bounds = [(end, *narrowest) for end, narrowest in ends if narrowest]
     return [
         (end, least, lower, max(link.bandwidth for other, link, _ in bounds if other.device == end.device))
@@ -171,7 +191,7 @@ def errors(pci: Pci, gpus: Gpus | None, *, corrected_an_hour: int = 60, nonfatal
                 evidence=[f"{device.address}: {getattr(device, kind):,} {kind}" for device in bad],
             )
             return
-    seen = any(device.corrected is not None and (device.rdma or device.kind == "gpu") for device in pci.devices)
+    seen = any(device.corrected is not None and device.carries_jobs for device in pci.devices)
     yield ok() if seen else skip("no GPU or RDMA adapter has AER counters")
 
 

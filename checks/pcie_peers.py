@@ -20,9 +20,10 @@ _NO_PEERS = "no GPU talks to a peer over PCIe"
 @lru_cache(maxsize=256)
 def _rail_ports(design: Tree) -> set[str | None]:
     """The ports of switches that a GPU shares with an RDMA adapter, on the way to either."""
-    paths = [design.path(end) for end in design.devices.values() if end.kind == "gpu" or end.rdma]
+    paths = [design.path(end) for end in design.devices.values() if end.carries_jobs]
     gpu_roots, nic_roots = ({p[-1].address for p in paths if (p[0].kind == "gpu") is gpu} for gpu in (True, False))
-    return {step.address for path in paths if path[-1].address in gpu_roots & nic_roots for step in path[1:-1]}
+    shared = [path for path in paths if path[-1].address in gpu_roots & nic_roots]
+    return {step.address for path in shared for step in path[1:-1] if not step.upstream}
 
 
 def _p2p_over_pcie(pci: Pci, gpus: Gpus | None) -> bool:

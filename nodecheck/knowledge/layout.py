@@ -42,7 +42,7 @@ def layout_of(gpus: Gpus | None, pci: Pci | None, pasted: Topology | None = None
     if pci and any(device.kind == "gpu" for device in pci.devices):
         tree = Tree(pci)
         for device in pci.devices:
-            if device.kind == "gpu" or device.rdma:
+            if device.carries_jobs:
                 path = tree.path(device)
                 branches[device.numa_node, path[-1].address, len(path) > 2].append(_part(device, gpus or Gpus()))
     elif pasted:
@@ -76,7 +76,7 @@ def subjects_of(devices: Iterable[PciDevice], gpus: Gpus | None) -> str:
 
 def behind(device: PciDevice, tree: Tree) -> list[PciDevice]:
     """The GPUs and RDMA adapters whose way to the root passes a device, or starts at it."""
-    ends = (end for end in tree.devices.values() if end.kind == "gpu" or end.rdma)
+    ends = (end for end in tree.devices.values() if end.carries_jobs)
     return [end for end in ends if any(step is device for step in tree.path(end))]
 
 

@@ -52,16 +52,11 @@ def read_nvlinks(device: Device, gpu_ids: set[str | None]) -> NvLinks | None:
 def _states(device: Device) -> dict[int, int]:
     (count,) = device.fields([_LINK_COUNT])
     links = range(MAX_LINKS)  # ids can have gaps, so the count is no bound
-    states = {}
-    for link, state in zip(links, device.fields([(_STATE, link) for link in links])):
-        if state is not None:
-            states[link] = state
-    if not states:
-        for link in links:
-            state = device.get("NvLinkState", link)
-            if state is not None:
-                states[link] = state
-    return {link: state for link, state in states.items() if state or not count or link < count}
+    from_hopper = (device.get("CudaComputeCapability") or (0,))[0] >= 9  # as NCCL: the field there, the call before
+    states = device.fields([(_STATE, link) for link in links]) if from_hopper else []
+    if all(state is None for state in states):
+        states = [device.get("NvLinkState", link) for link in links]
+    return {link: state for link, state in enumerate(states) if state or (state == 0 and link < (count or MAX_LINKS))}
 
 
 def _speeds(device: Device, up: list[int]) -> list[float]:

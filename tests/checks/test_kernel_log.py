@@ -2,7 +2,7 @@ import pytest
 
 from nodecheck.node.facts.kernel import KernelLog
 from tests.judging import case_of, judged, problems
-from tests.synthetic import network, pci
+from tests.synthetic import gpu, network, pci
 from tests.synthetic.faults import logging, only_problem, outcome, report_with, verdict
 
 HOUR, DAY = 3600, 86400
@@ -83,6 +83,10 @@ def test_errors_that_are_both_counted_and_logged_are_one_finding():
 )
 def test_harmless_lines(lines):
     assert problems(report_with(lines)) == []
+
+
+def test_a_crash_on_a_neighbours_gpu_is_not_ours():
+    assert problems(report_with(lambda machine: (logging(PAGE_FAULT)(machine), gpu.hide(machine, [4])))) == []
 
 
 def test_a_closed_log_is_no_pass():

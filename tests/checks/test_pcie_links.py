@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from nodecheck.node.facts.pci import Pci, PciDevice
@@ -8,6 +10,11 @@ from tests.synthetic.faults import answering, only_problem, report_with, verdict
 
 def upstream(machine, index):
     return pci.parent(machine, pci.parent(machine, machine.gpus[index].address))
+
+
+def idle(machine):
+    pci.train(machine, machine.gpus[0].address, generation=1)
+    machine.gpus[0].answer(CurrPcieLinkGeneration=1)
 
 
 def narrow_gpu(machine):
@@ -30,6 +37,15 @@ def test_a_gpu_with_half_its_lanes(server):
 def test_a_nic_that_trained_low(link, text):
     found = only_problem(lambda machine: pci.train(machine, network.address_of(machine, "mlx5_4"), **link))
     assert (found.status, found.message) == ("fail", f"mlx5_4 links at PCIe {text}; expected Gen5 x16")
+
+
+def test_a_gpu_that_stays_slow_at_work():
+    fault = answering(1, UtilizationRates=SimpleNamespace(gpu=100))
+    assert only_problem(fault, servers.geforce_box).message == "GPU 1 links at PCIe Gen1; expected Gen4"
+
+
+def test_a_gpu_on_a_board_at_a_speed_that_is_no_idle_state():
+    assert only_problem(answering(1, CurrPcieLinkGeneration=4)).message == "GPU 1 links at PCIe Gen4; expected Gen5"
 
 
 def test_a_switch_that_trained_low_names_what_is_behind_it():
@@ -80,7 +96,7 @@ def test_replays():
 @pytest.mark.parametrize(
     "state",
     [
-        lambda machine: pci.train(machine, machine.gpus[0].address, generation=1),
+        idle,
         lambda machine: pci.train(machine, network.address_of(machine, "mlx5_8"), generation=4),
         lambda machine: pci.set_errors(machine, machine.gpus[0].address, corrected=69, nonfatal=1),
         answering(0, PcieReplayCounter=120),

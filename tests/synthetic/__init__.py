@@ -21,8 +21,11 @@ def cluster(server, size):
 
 def probed(*machines, shape=None, expected=None):
     """The case that a quick run gives: every probe on every machine, each fact sent as JSON."""
-    facts = {machine.name: [_sent(probe(machine)) for probe in catalogue().probes.values()] for machine in machines}
-    return case_of(facts, *filter(None, (shape, expected)))
+    return case_of({machine.name: facts_of(machine) for machine in machines}, *filter(None, (shape, expected)))
+
+
+def facts_of(machine):
+    return [_sent(probe(machine)) for probe in catalogue().probes.values()]
 
 
 def _sent(fact):

@@ -1,16 +1,28 @@
 """Judge a synthetic cluster in which one host has a fault."""
 
-from tests.judging import judged
-from tests.synthetic import cluster, probed, servers
+from functools import cache
+
+from tests.judging import case_of, judged
+from tests.synthetic import facts_of, servers
 
 
-def report_with(fault, server=servers.hgx_h100, size=1, root=False, **settings):
+def report_with(fault, server=servers.hgx_h100, size=1, root=False, shape=None, expected=None):
     """The whole catalogue's report, with `fault(machine)` done to the last host."""
-    machines = cluster(server, size)
-    for machine in machines if root else ():
+    hosts = dict([*(_healthy(server, number, root) for number in range(1, size)), _host(server, size, root, fault)])
+    return judged(case_of(hosts, *filter(None, (shape, expected))))
+
+
+def _host(server, number, root, fault):
+    machine = server(number)
+    if root:
         machine.user = 0
-    fault(machines[-1])
-    return judged(probed(*machines, **settings))
+    fault(machine)
+    return machine.name, facts_of(machine)
+
+
+@cache
+def _healthy(server, number, root):
+    return _host(server, number, root, nothing)
 
 
 def only_problem(fault, server=servers.hgx_h100, size=3, **settings):

@@ -40,6 +40,11 @@ class PciDevice:
     iommu: str | None = None  # "off", "identity" or "translated"
     at: str | None = None
 
+    @property
+    def carries_jobs(self) -> bool:
+        """Whether it is a GPU or an RDMA adapter."""
+        return self.kind == "gpu" or bool(self.rdma)
+
 
 @dataclass
 class Pci(HostFact, key="pci"):
