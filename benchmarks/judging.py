@@ -1,0 +1,81 @@
+"""Time and memory to judge and report many synthetic 8-GPU hosts: `python -m benchmarks.judging [HOSTS...]`.
+
+The real probes read one synthetic HGX H100 a kind. Each host then gets its own copy with its own name, addresses and
+serials, as JSON. A fresh process decodes that, judges it, and renders the text and the JSON report. One host in a
+hundred has a slow port, a port down or a lost GPU.
+"""
+
+import re
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+from tabulate import tabulate
+
+from nodecheck.case import Case
+from nodecheck.catalogue import builtin
+from nodecheck.node.facts import FACT_TYPES
+from nodecheck.pipeline import report_of
+from nodecheck.report import render
+from nodecheck.report.style import Style
+from nodecheck.settings import Site
+
+
+def kinds_of_host() -> list[str]:
+    from tests.synthetic import gpu, network, probed, servers
+
+    healthy, slow, down, lost = machines = [servers.hgx_h100() for _ in range(4)]
+    slow.write(network.port_folder("mlx5_4") + "/rate", "200 Gb/sec (2X NDR)")
+    network.set_down(down, "mlx5_2")
+    gpu.fall_off_bus(lost, 5)
+    return [msgspec.json.encode(probed(machine).host(healthy.name).seen).decode() for machine in machines]
+
+
+def as_host(facts: str, number: int) -> str:
+    facts = re.sub(r'("(?:uuid|serial|guid|boot_id)":")', rf"\g<1>{number:04x}", facts)
+    facts = re.sub(r'"(10\.\d+)\.0\.1(?=["/])', rf'"\1.{number // 250}.{number % 250 + 1}', facts)
+    return facts.replace("gpu01", f"gpu{number:04}")
+
+
+def judge_file(path: str) -> None:
+    site, case = Site(builtin()), Case()
+    marks = [time.perf_counter()]
+    with open(path) as lines:
+        for number, line in enumerate(lines):
+            for key, fact in msgspec.json.decode(line).items():
+                case.host(f"gpu{number:04}").add(msgspec.convert(fact, FACT_TYPES[key], str_keys=True))
+    marks.append(time.perf_counter())
+    report = report_of(case, site, "run")
+    marks.append(time.perf_counter())
+    text, _ = (render(report, form, Style()) for form in ("text", "json"))
+    marks.append(time.perf_counter())
+    steps = [f"{after - before:.2f}" for before, after in zip(marks, marks[1:], strict=False)]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    blamed = len({host for finding in report.problems for host in finding.hosts})
+    print(len(case.hosts), *steps, f"{marks[-1] - marks[0]:.2f}", peak, len(text.splitlines()), blamed)
+
+
+def main(sizes: list[int]) -> None:
+    healthy, *faulty = kinds_of_host()
+    rows = []
+    for size in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            with (path := Path(folder, "facts")).open("w") as file:
+                for number in range(size):
+                    print(as_host(faulty[number // 100 % 3] if number % 100 == 7 else healthy, number), file=file)
+            rows.append(
+                subprocess.check_output([sys.executable, "-m", __spec__.name, "--judge", path], text=True).split()
+            )
+    headers = ["hosts", "decode s", "judge s", "report s", "total s", "peak MB", "text lines", "hosts named"]
+    print(tabulate(rows, headers, tablefmt="github", disable_numparse=True))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--judge"]:
+        judge_file(sys.argv[2])
+    else:
+        main([int(size) for size in sys.argv[1:]] or [400, 4000])
