@@ -79,7 +79,7 @@ def threads(cpus: Cpus, gpus: Gpus | None, settings: Settings, shape: Shape, job
             impact="Each parallel operator waits for threads that have no core"
             + ", or no quota left" * bool(cpus.quota),
             advice=f"export OMP_NUM_THREADS={max(int(usable / ranks) - (shape.workers or 0), 1)}",
-            evidence=[setting and f"set by {setting.origin}"],
+            evidence=[f"set by {setting.origin}"] if setting else [],
         )
 
 

@@ -84,7 +84,8 @@ def _rank_is_far(rank: Rank, home: Home) -> str | None:
         return f"has the near cores {home.cpus} (NUMA node {home.node}), but its rank may run only on {rank.mask}"
     bound = rank.mask and id_set(rank.mask) <= id_set(home.cpus)
     if bound and rank.memory.get(home.node, 0) < sum(rank.memory.values()) / 5:
-        return f"is on NUMA node {home.node}, but its rank's memory is on node {max(rank.memory, key=rank.memory.get)}"
+        most = max(rank.memory, key=rank.memory.__getitem__)
+        return f"is on NUMA node {home.node}, but its rank's memory is on node {most}"
     return None
 
 

@@ -51,8 +51,9 @@ class TimeMeter:
         sleeps = sum(self.states.values()) - self.states["run"]
         each = max(1 - cpu - queued, 0.0) / sleeps if sleeps else 0.0
         waiting = sum(self.states[state] for state in ("poll", "lock") if state not in io) * each
-        shares = (round(share, 3) for share in (cpu, queued, sum(self.states[state] for state in io) * each))
-        return Usage(*shares, waiting=None if self.states["hidden"] > sleeps / 2 else round(waiting, 3))
+        blocked = sum(self.states[state] for state in io) * each
+        told = self.states["hidden"] <= sleeps / 2
+        return Usage(round(cpu, 3), round(queued, 3), round(blocked, 3), round(waiting, 3) if told else None)
 
     def _sleep(self) -> str:
         function = self.machine.read(self.folder + "/wchan")

@@ -35,6 +35,7 @@ class SyntheticMachine(Machine):
         self.records = ["6,0,0,-;Linux version 6.8.0-45-generic (synthetic)"]  # None: dmesg is restricted
         self.driver = NvmlStandIn(self)
         self.last_bus = 0
+        self.processes = []  # those whose counters advance while a job is watched
 
     # Building it, and switching faults on. Paths may lead through links.
 
@@ -91,7 +92,7 @@ class SyntheticMachine(Machine):
         for part in filter(None, path.split("/")):
             reached = reached.rpartition("/")[0] if part == ".." else f"{reached}/{part}"
             if reached in self.links:
-                reached = self._follow(self.links[reached])
+                reached = self._follow(self.links[reached]).rstrip("/")
         return reached or "/"
 
     def _enter(self, path):
