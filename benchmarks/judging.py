@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from ipaddress import ip_address
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -37,7 +39,7 @@ def kinds_of_host() -> list[str]:
 
 def as_host(facts: str, number: int) -> str:
     facts = re.sub(r'("(?:uuid|serial|guid|boot_id)":")', rf"\g<1>{number:04x}", facts)
-    facts = re.sub(r'"(10\.\d+)\.0\.1(?=["/])', rf'"\1.{number // 250}.{number % 250 + 1}', facts)
+    facts = re.sub(r'(?<=")198(\.\d+){2}\.1(?=["/])', lambda first: str(ip_address(first[0]) + number), facts)
     return facts.replace("gpu01", f"gpu{number:04}")
 
 
@@ -53,7 +55,7 @@ def judge_file(path: str) -> None:
     marks.append(time.perf_counter())
     text, _ = (render(report, form, Style()) for form in ("text", "json"))
     marks.append(time.perf_counter())
-    steps = [f"{after - before:.2f}" for before, after in zip(marks, marks[1:], strict=False)]
+    steps = [f"{after - before:.2f}" for before, after in pairwise(marks)]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
     blamed = len({host for finding in report.problems for host in finding.hosts})
     print(len(case.hosts), *steps, f"{marks[-1] - marks[0]:.2f}", peak, len(text.splitlines()), blamed)
