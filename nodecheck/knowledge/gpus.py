@@ -23,11 +23,6 @@ class Model:
     tflops: float  # dense bf16; fp16 on V100
     verified: bool = True  # False: its link count or PCIe generation is hearsay, and fails no host
 
-    @property
-    def nvlink_speed(self) -> float:
-        """GB/s over all its links."""
-        return self.links * self.link_speed
-
 
 # Each model with the words, beside its family's, that pick it. A family's first match wins; its last is the usual one.
 _MODELS: tuple[tuple[str, Model], ...] = (
