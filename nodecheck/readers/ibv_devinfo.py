@@ -11,8 +11,8 @@ from nodecheck.readers.rdma_listing import DEVICE, LINK_LAYERS, PHYSICAL_STATES,
 
 _TITLE = re.compile(rf"(?:hca_id: {DEVICE}|port: (?P<port>\d{{1,3}}))$")
 _VALUE = re.compile(
-    r"(?P<name>fw_ver|node_guid|sys_image_guid|vendor_id|vendor_part_id|board_id|state(?=: PORT_)|active_mtu|sm_lid|link_layer"
-    r"|active_width|active_speed|phys_state|GID\[ ?\d{1,4}\]): (?P<value>.{1,80})"
+    r"(?P<name>fw_ver|node_guid|sys_image_guid|vendor_id|vendor_part_id|board_id|state(?=: PORT_)|active_mtu"
+    r"|sm_lid|link_layer|active_width|active_speed|phys_state|GID\[ ?\d{1,4}\]): (?P<value>.{1,80})"
 )
 _STATE = re.compile(r"PORT_(DOWN|INIT|ARMED|ACTIVE|ACTIVE_DEFER) \(")
 _GID = re.compile(r"GID\[ ?(\d+)\] ([0-9a-f:.]+), RoCE v([12])")

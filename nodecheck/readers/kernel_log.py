@@ -1,15 +1,14 @@
 """Kernel logs (dmesg in any style, the journal, syslog, /dev/kmsg) and Fabric Manager's log."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from nodecheck.node.facts import Fact
 from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.kernel import KernelLog
 from nodecheck.node.facts.system import System
 from nodecheck.readers.format import Line, Reading, reads
-from nodecheck.words import count
+from nodecheck.words import count, listed
 
 _CLOCK = r"\d\d:\d\d:\d\d"
 _ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}[\d.,:+Z-]{{0,16}}"
@@ -28,9 +27,24 @@ _STAMP = re.compile(
     r"|kernel: |NVRM: )"
 )
 _MANAGER = re.compile(rf"\s*\[[A-Z][a-z]{{2}} \d\d \d{{4}} {_CLOCK}\] \[[A-Z]{{4,7}}\] \[tid ")
-_DRIVER = re.compile(r"NVRM: loading NVIDIA UNIX (?P<open>Open )?.{0,40}? (?P<version>\d{3}\.[\d.]{2,10}) ")
+_DRIVER = re.compile(r"NVRM: loading NVIDIA UNIX .{0,60}? (\d{3}\.[\d.]{2,10}) ")
+_BOOT = re.compile(r"Linux version |ACPI: |Freeing unused kernel|systemd\[1\]")  # a grep for the driver lacks these
 _MISMATCH = re.compile(r"interface version (\d[\d.]{2,12}) don.t match with driver version (\d{3}(?:\.\d{1,3}){1,2})")
 _GUEST = re.compile(r"Hypervisor detected: |Booting paravirtualized kernel on (?!bare)")
+
+_MOST_NAMED = 5
+_EVENTS = {
+    "xid": "Xid {}",
+    "sxid": "SXid {}",
+    "off-bus": "fallen off the bus",
+    "gpu-init": "RmInitAdapter failed",
+    "api-mismatch": "API mismatch",
+    "aer": "PCIe bus error",
+    "iommu-fault": "IOMMU fault",
+    "nic-power": "NIC power warning",
+    "nic-module": "NIC cable error",
+    "nic-health": "NIC firmware fault",
+}
 
 _TRIGGERS = [
     *("NVRM: ", "SXid ", "NVSwitch ", "PCIe Bus Error", "IO_PAGE_FAULT", "DMAR: ", "_core ", "nvidia-peermem"),
@@ -55,18 +69,23 @@ def _kernel(lines: Sequence[Line], host: str | None) -> Iterator[Reading]:
     own = [line for line in lines if log.add(line.text, at=line.at) or _is_stamped(line.text)]
     if not own:
         return
-    log.at = own[0].at
-    facts: list[Fact] = [log]
-    events = sum(event.count for event in log.events)
-    source = "Fabric Manager" if _MANAGER.match(own[0].text) else "the kernel"
-    understood = f"{count(len(own), 'line')} from {source}, {count(events, 'event')} of GPUs, NICs or PCIe"
-    if loads := [(line, match) for line in own if (match := _DRIVER.search(line.text))]:
-        line, load = loads[-1]
-        facts.append(Gpus(driver=load["version"], open_module=bool(load["open"]), at=line.at))
-        understood += f", driver {load['version']}"
-    if any(_GUEST.search(line.text) for line in own):
-        facts.append(System(guest=True))
-    yield Reading(facts, understood, own[0], host)
+    drivers = [load[1] for line in own if (load := _DRIVER.search(line.text))]
+    log.at, log.partial = own[0].at, not drivers or not any(_BOOT.search(line.text) for line in own)
+    source = "Fabric Manager's log" if _MANAGER.match(own[0].text) else "the kernel log"
+    understood = f"{count(len(own), 'line')} of {source}" + (f", driver {drivers[-1]}" if drivers else "")
+    if log.events:
+        understood += f": {_summary(log)}"
+    guest = [System(guest=True)] if any(_GUEST.search(line.text) for line in own) else []
+    yield Reading([log, *guest], understood, own[0], host)
+
+
+def _summary(log: KernelLog) -> str:
+    """`629 x Xid 13 and 7 x Xid 43`."""
+    counts: Counter[str] = Counter()
+    for event in log.events:
+        counts[_EVENTS.get(event.kind, event.kind.replace("-", " ")).format(event.code)] += event.count
+    more = ["others"] if len(counts) > _MOST_NAMED else []
+    return listed([*(f"{times:,} x {name}" for name, times in counts.most_common(_MOST_NAMED)), *more])
 
 
 def _is_stamped(text: str) -> bool:

@@ -46,7 +46,7 @@ _STEADY: dict[type, str] = {
 
 
 def merge(old: F, new: F) -> F:
-    """All that two facts of one type say of one host. Where they differ, the worse reading stands, or else the newer."""
+    """All that two facts of one type say of one host. Where they differ, the worse value stands, or else the newer."""
     merged: F = _join(old, new)
     return merged
 

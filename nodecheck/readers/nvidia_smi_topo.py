@@ -41,7 +41,8 @@ def nvidia_smi_topo(lines: Sequence[Line]) -> Iterator[Reading]:
         nics = [matrix.legend.get(name, name) for name in columns[len(gpus) :]]
         rows = {name: row for name in gpus if (row := matrix.rows.get(name)) and _fits(row, name, columns, matrix)}
         if places := [_place(name, row, len(gpus), nics) for name, row in rows.items()]:
-            understood = f"{count(len(gpus), 'GPU')}{_links(places)} and {count(len(nics), 'NIC')}"
+            understood = f"the topology of {count(len(gpus), 'GPU')}{_links(places)}"
+            understood += f" and {count(len(nics), 'NIC')}" if nics else ""
             partly = None if len(places) == len(gpus) else f"it holds the rows of {len(places)} of {len(gpus)} GPUs"
             yield Reading([Topology(places, matrix.start.at)], understood, matrix.start, partly=partly)
 

@@ -38,6 +38,7 @@ def described(devices: Sequence[PciDevice]) -> str:
     """`8 GPUs, 8 NICs and 4 bridges`."""
     kinds = Counter(device.kind for device in devices if device.address)
     parts = [count(kinds[kind], *nouns) for kind, nouns in _NOUNS.items() if kinds[kind]]
-    if unnamed := sum(device.address is None for device in devices):
-        parts.append(count(unnamed, "unnamed device"))
+    for what, field in (("ACS flags", "acs"), ("link", "width")):
+        if unnamed := sum(not device.address and getattr(device, field) is not None for device in devices):
+            parts.append(f"the {what} of {count(unnamed, 'unnamed device')}")
     return listed(parts) or count(len(devices), "device")

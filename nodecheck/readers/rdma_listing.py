@@ -65,6 +65,8 @@ def readings(ports: Iterable[tuple[Line, Port]]) -> Iterator[Reading]:
 def described(ports: Sequence[Port]) -> str:
     """`12 RDMA ports: 8 InfiniBand at 400 Gb/s, 1 Ethernet at 100 Gb/s and 3 down`."""
     kinds = Counter(filter(None, map(_kind, ports)))
+    if len(kinds) == 1 and kinds.total() == len(ports):
+        return f"{count(len(ports), 'RDMA port')}, {next(iter(kinds))}"
     details = listed(f"{many} {kind}" for kind, many in kinds.most_common())
     return count(len(ports), "RDMA port") + (f": {details}" if details else "")
 
@@ -74,7 +76,7 @@ def _kind(port: Port) -> str:
         return f"with the interface {'up' if port.netdev_up else 'down'}"
     if not port.active:
         return "down" if port.state == "DOWN" else "not yet active"
-    return " ".join(filter(None, [port.link_layer, port.gbps and f"at {figure(port.gbps)} Gb/s"]))
+    return " ".join(filter(None, [port.link_layer, f"at {figure(port.gbps)} Gb/s" if port.gbps else None]))
 
 
 def guid(text: str | None) -> str | None:

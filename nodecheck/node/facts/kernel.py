@@ -53,6 +53,7 @@ class KernelEvent:
 class KernelLog(HostFact, key="kernel-log"):
     events: list[KernelEvent] = field(default_factory=list)
     readable: bool = True  # False: closed to this user
+    partial: bool = False  # an excerpt, which cannot show that nothing happened
     at: str | None = None
 
     def add(self, line: str, age: float | None = None, at: str | None = None) -> bool:
