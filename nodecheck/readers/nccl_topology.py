@@ -112,7 +112,6 @@ def _port(element: Element, device: PciDevice | None) -> Port | None:
         number=port,
         gbps=megabits / 1000 if megabits else None,
         bus_id=device.address if device else None,
-        numa_node=device.numa_node if device else None,
         driver="efa" if efa else None,
         gpudirect={"0": False, "1": True}.get(element.attributes.get("gdr", "")),
         at=element.line.at,
