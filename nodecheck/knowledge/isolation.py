@@ -64,6 +64,12 @@ def assess(hosts: Sequence[str], results: Sequence[Result]) -> Standing:
     return standing
 
 
+def typical_pair(standing: Standing) -> Result | None:
+    """The healthy pair in the middle."""
+    ordered = sorted(standing.fast_pairs, key=lambda result: result.busbw)
+    return ordered[len(ordered) // 2] if ordered else None
+
+
 def _typical(rates: list[float]) -> float:
     """The middle of the fast group. Most pairs may hold a slow host, so the plain median will not do."""
     anchor = sorted(rates, reverse=True)[len(rates) // 8]

@@ -137,3 +137,8 @@ class Device:
         import torch
 
         return int(torch.cuda.mem_get_info(self.name)[0] + torch.cuda.memory_reserved(self.name)) // 2
+
+
+def retire() -> None:
+    """End this worker. Its call fails once the process is gone, and has let go of its GPU."""
+    os._exit(0)

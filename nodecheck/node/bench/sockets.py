@@ -80,7 +80,7 @@ def _try(address: str, port: int, token: str, patience: float, mtu: int | None =
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, mtu - HEADER_BYTES)
         try:
             client.connect(place)
-            found = Knock("stranger", client.getsockname()[0])
+            found = Knock("stranger", client.getsockname()[0].partition("%")[0])
             with suppress(OSError):
                 found.mtu = client.getsockopt(*_IP_MTU[client.family])
             client.sendall(token.encode())
@@ -96,7 +96,8 @@ def _try(address: str, port: int, token: str, patience: float, mtu: int | None =
 
 
 def _socket_for(address: str, port: int) -> tuple[socket.socket, Any]:
-    return socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET), (address, port)
+    family, *_, place = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)[0]
+    return socket.socket(family), place
 
 
 def _receive(peer: socket.socket, size: int) -> bytes:

@@ -36,6 +36,7 @@ class Result:
     bytes: int | None = None
     ranks: int | None = None
     transport: str | None = None
+    over_tcp: bool = False
     breakdown: Breakdown | None = None
     collective: str = "all_reduce"
     phase: str = ""  # of a pair: "screen", "chase", "explore", "confirm" or "control"
@@ -64,9 +65,10 @@ class Rails(ClusterFact, key="rails"):
 
 @dataclass
 class Breakdowns(ClusterFact, key="breakdowns"):
-    """The runs inside one host, or over all hosts, that gave no figure twice. Those of pairs are in `Pairs`."""
+    """The runs inside one host, or over all hosts, that gave no figure. Those of pairs are in `Pairs`."""
 
-    results: list[Result] = field(default_factory=list)
+    twice: list[Result] = field(default_factory=list)
+    once: list[Result] = field(default_factory=list)  # the second try gave one
     finished: int = 0  # how many did give one
 
 

@@ -14,7 +14,7 @@ class Listener:
     port: int | None = None
     setting: str | None = None  # the variable that chose it, as NAME=VALUE
     origin: str | None = None  # of that variable
-    private: bool = False  # the address means this host alone: loopback, or a bridge for its containers
+    private: str | None = None  # what the address is, if it means this host alone: "loopback", "a container bridge"
 
 
 @dataclass

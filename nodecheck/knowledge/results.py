@@ -1,0 +1,65 @@
+"""The results of live collectives, as measurements and in words."""
+
+from nodecheck.knowledge.bandwidth import Expectation, Hardware, expect
+from nodecheck.knowledge.log_errors import KINDS
+from nodecheck.model import Measurement
+from nodecheck.node.facts.groups import Breakdown, Result
+from nodecheck.words import figure
+
+NO_FIGURE = Expectation(None, "gloo over TCP has no dependable figure, so hosts are compared with each other")
+
+
+def expected_of(result: Result, hardware: Hardware, backend: str, algorithm: str | None) -> Expectation:
+    if backend == "gloo" and not (hardware.busbw and len(result.hosts) > 1):
+        return NO_FIGURE
+    return expect(hardware, nodes=len(result.hosts), ranks=result.ranks, algorithm=algorithm)
+
+
+def measurement(
+    result: Result, name: str, algorithm: str | None, expected: Expectation | None = None, subject: str | None = None
+) -> Measurement:
+    return Measurement(
+        name=name,
+        hosts=result.hosts,
+        bytes=result.bytes,
+        value=result.busbw,
+        unit="GB/s",
+        expected=expected and expected.value,
+        algorithm=algorithm,
+        scope="host" if len(result.hosts) == 1 else "pair" if len(result.hosts) == 2 else "cluster",
+        subject=subject,
+        algbw=result.algbw,
+        transport=result.transport,
+        basis=expected and expected.basis,
+    )
+
+
+def rate(busbw: float) -> str:
+    """`188 GB/s`; `0.0479 GB/s (383 Mbit/s)` where people know their network by the latter."""
+    return f"{figure(busbw)} GB/s" + (f" ({figure(busbw * 8000)} Mbit/s)" if busbw < 1 else "")
+
+
+def outcome(result: Result) -> str:
+    """What a run did, as a predicate: `reaches 188 GB/s`, `hangs while connecting to its peers`."""
+    if result.busbw or result.breakdown is None:
+        return f"reaches {rate(result.busbw)}" if result.busbw else "cannot connect"
+    kind, stage = result.breakdown.kind, result.breakdown.stage
+    verb = {"hang": "hangs", "crash": "crashes", "wrong": "gives wrong sums"}.get(kind, "fails")
+    if stage.startswith("in "):
+        return f"{verb} after connecting, in the transfer"
+    return f"{verb} while {stage}" if stage else verb
+
+
+def account(result: Result) -> str:
+    """One line of evidence."""
+    found, hosts = result.breakdown, " + ".join(result.hosts[:2]) + (" + ..." if len(result.hosts) > 2 else "")
+    if found is None:
+        return f"{hosts}: {rate(result.busbw)}" + (f", {result.transport}" if result.transport else "")
+    where = f", on {found.host}" if found.host and len(result.hosts) > 1 else ""
+    return f"{hosts}: {', '.join(filter(None, [found.message, found.stage]))}{where}"
+
+
+def remedy(breakdown: Breakdown | None) -> str | None:
+    """What is known of the error that NCCL logged."""
+    kind = KINDS.get(breakdown.logged or "") if breakdown else None
+    return (kind.advice or None) if kind else None
