@@ -8,6 +8,7 @@ from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 
 from nodecheck.knowledge.nccl_settings import name_list
+from nodecheck.model import Status
 from nodecheck.node.facts.net import Network
 from nodecheck.node.facts.settings import Settings
 
@@ -116,9 +117,9 @@ def gloo_endpoint(network: Network, settings: Settings | None) -> Endpoint | Non
     return Endpoint("lo", "127.0.0.1", 8)
 
 
-def best_endpoint(network: Network) -> Endpoint | None:
+def best_endpoint(network: Network, avoid: str | None = None) -> Endpoint | None:
     """The one to advise without having measured: that of the default route, or else the first that peers may reach."""
-    found = reachable_endpoints(network)
+    found = [endpoint for endpoint in reachable_endpoints(network) if endpoint.interface != avoid]
     return min(found, key=lambda endpoint: endpoint.interface != network.default_interface, default=None)
 
 
@@ -127,6 +128,11 @@ def spans_hosts(networks: Mapping[str, Network | None]) -> bool:
     hosts = iter(networks.values())
     first = next(hosts, None)
     return any(first is None or other is None or not is_same_machine(first, other) for other in hosts)
+
+
+def harm_across(networks: Mapping[str, Network | None]) -> Status:
+    """The status of a fault that hurts only jobs across hosts. A host that is checked alone may still get one."""
+    return "fail" if spans_hosts(networks) else "warn"
 
 
 def is_same_machine(one: Network, other: Network) -> bool:

@@ -55,9 +55,9 @@ class NameList(NamedTuple):
         )
         return listed != self.excludes
 
-    def spells_out(self, name: str) -> bool:
+    def spells_out(self, name: str, port: int) -> bool:
         """Whether it asks for this very name, and not just for a prefix of it."""
-        return not self.excludes and any(entry == name for entry, _ in self.entries)
+        return not self.excludes and ((name, None) in self.entries or (name, port) in self.entries)
 
 
 @lru_cache(maxsize=256)

@@ -1,14 +1,15 @@
-"""Which RDMA ports carry the job, as against storage, management and spare ones, and which NCCL opens."""
+"""Which RDMA ports carry the job, as against storage, management and spare ones."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from nodecheck.knowledge.nccl_settings import name_list, number
+from nodecheck.knowledge.odd_one_out import majority
 from nodecheck.node.facts.rdma import Port, Rdma
-from nodecheck.node.facts.settings import Settings
+from nodecheck.words import fold
 
 FULL_SET = 8  # a rail a GPU on the largest common hosts
+WAITING = ("INIT", "ARMED")  # the states of a port that has a link, and waits for a subnet manager
 
 
 class Rails(NamedTuple):
@@ -25,6 +26,25 @@ def rails_of(rdma: Rdma | None) -> Rails:
     if known is None or known[0] is not rdma.ports:
         known = rdma.__dict__["_rails"] = (rdma.ports, _sort_out(_physical(rdma.ports)))
     return known[1]
+
+
+def rails_by_host(rdmas: Mapping[str, Rdma], wanted: int | None = None) -> dict[str, Rails]:
+    """Each host's rails, with its doubts settled by the number that the site expects, or by the other hosts."""
+    own = {host: rails_of(rdma) for host, rdma in rdmas.items()}
+    usual = majority([tuple([port.name for port in rails.ports]) for rails in own.values()]) or ()
+    layouts = {(len(rails.active), len(rails.doubtful)) for rails in own.values()}
+    settled = {}
+    for host, rails in own.items():
+        if wanted is not None and len(rails.active) >= wanted:
+            rails = Rails(rails.active, rails.active, [])
+        elif len(rails.ports) < max(wanted or 0, len(usual)):
+            names = {*usual, *(port.name for port in rails.doubtful)} | {port.name for port in rails.ports}
+            ports = [port for port in rdmas[host].ports if port.name in names]
+            rails = Rails(ports, [port for port in ports if port.active], [])
+        elif len(own) > 1 and len(layouts) == 1 and len(rails.active) > FULL_SET:
+            rails = rails._replace(doubtful=[])  # all are cabled alike
+        settled[host] = rails
+    return settled
 
 
 def rail_ports(rdma: Rdma | None) -> list[Port]:
@@ -55,21 +75,13 @@ def is_fabric(rails: list[Port]) -> bool:
     return any(port.link_layer != "Ethernet" or (port_gbps(port) or 100) >= 100 for port in rails)
 
 
-def matched_ports(rdma: Rdma | None, settings: Settings | None) -> list[Port]:
-    """The active InfiniBand and RoCE ports that NCCL_IB_HCA lets in."""
-    ports = [port for port in rdma.ports if port.active and not is_efa(port)] if rdma else []
-    if text := settings and settings.value("NCCL_IB_HCA"):
-        wanted = name_list(text)
-        return [port for port in ports if wanted.admits(port.device, port.number)]
-    return ports
+def port_names(ports: Iterable[Port]) -> str:
+    return fold(port.name for port in ports)
 
 
-def selected_ports(rdma: Rdma | None, settings: Settings | None) -> list[Port]:
-    """The ports that NCCL's own RDMA transport opens. With none, it takes TCP or a plugin's network."""
-    network = (settings and settings.value("NCCL_NET")) or ""
-    if number(settings, "NCCL_IB_DISABLE") or network.lower() == "socket" or (rdma and rdma.verbs_library is False):
-        return []
-    return [port for port in matched_ports(rdma, settings) if port.can_open is not False]
+def ports_do(ports: Sequence[Port], one: str, many: str) -> str:
+    """`mlx5_4 is`, `mlx5_[4-5] are`."""
+    return f"{port_names(ports)} {one if len(ports) == 1 else many}"
 
 
 def hca_list(ports: Iterable[Port]) -> str:
@@ -91,25 +103,39 @@ def _physical(ports: list[Port]) -> list[Port]:
     return list(cables.values())
 
 
-def _kind(port: Port) -> object:
-    return port.board_id or port.model, port.members is None
+def _by_kind(ports: list[Port]) -> list[list[Port]]:
+    """Like adapters. Where they are an odd number, and a few are far from the GPUs, those are for storage."""
+    kinds: dict[object, list[Port]] = defaultdict(list)
+    for port in ports:
+        kinds[port.board_id or port.model, port.members is None].append(port)
+    groups = []
+    for kind in kinds.values():
+        near = [port for port in kind if port.near_gpu]
+        groups.append(near if not _is_round(len(kind)) and 3 * len(near) >= 2 * len(kind) else kind)
+    return groups
+
+
+def _fastest_alike(kind: list[Port]) -> list[Port]:
+    alike: dict[object, list[Port]] = defaultdict(list)
+    for port in kind:
+        if port.active:
+            alike[port.link_layer, port_gbps(port)].append(port)
+    return max(alike.values(), key=_capacity, default=[])
+
+
+def _capacity(ports: list[Port]) -> float:
+    return len(ports) * (port_gbps(ports[0]) or 1) if ports else 0
 
 
 def _sort_out(ports: list[Port]) -> Rails:
-    alike: dict[object, list[Port]] = defaultdict(list)
-    kinds: dict[object, list[Port]] = defaultdict(list)
-    for port in ports:
-        kinds[_kind(port)].append(port)
-        if port.active:
-            alike[_kind(port), port.link_layer, port_gbps(port)].append(port)
-    best = max(alike.values(), key=lambda group: sum(port_gbps(port) or 1 for port in group), default=[])
-    largest = max(kinds.values(), key=lambda kind: (len(kind), any(port.state == "INIT" for port in kind)), default=[])
-    if not best or _is_dark_fabric(largest, best):
-        waiting = any(port.state in ("INIT", "ARMED") for port in largest)
-        sure = [port for port in largest if waiting and port.state != "DOWN"]
-        return Rails(sure, [], [] if sure or len(largest) < 4 else largest)
-    kind = kinds[_kind(best[0])]
-    if len(best) == len(kind):
+    if not ports:
+        return Rails([], [], [])
+    kinds = [(kind, _fastest_alike(kind)) for kind in _by_kind(ports)]
+    kind, best = max(kinds, key=lambda pair: _capacity(pair[1]))
+    if dark := _dark_fabric([kind for kind, up in kinds if not up], len(best)):
+        cabled = [port for port in dark if port.state in WAITING]
+        return Rails(cabled, [], [] if cabled else dark)
+    if len(best) in (0, len(kind)):
         return Rails(best, best, [])
     if not _is_round(len(kind)):  # then some are for storage, as those of another link layer surely are
         kind = [port for port in kind if port.link_layer == best[0].link_layer]
@@ -123,9 +149,11 @@ def _is_round(count: int) -> bool:
     return count & (count - 1) == 0
 
 
-def _is_dark_fabric(largest: list[Port], best: list[Port]) -> bool:
-    """Whether a whole set of adapters is down, so that all that is up is a storage or management port."""
-    return len(largest) >= max(4, 2 * len(best)) and not any(port.active for port in largest)
+def _dark_fabric(down: list[list[Port]], up: int) -> list[Port]:
+    """A whole set of rails that is down, so that what is up can only be for storage or management."""
+    kind = max(down, key=len, default=[])
+    fitted_for_rdma = len(kind) >= FULL_SET or any(port.link_layer != "Ethernet" for port in kind)
+    return kind if fitted_for_rdma and len(kind) > up and (not up or len(kind) >= 4) else []
 
 
 def _doubtful(kind: list[Port], rails: list[Port]) -> list[Port]:
@@ -133,9 +161,8 @@ def _doubtful(kind: list[Port], rails: list[Port]) -> list[Port]:
     rest = [port for port in kind if port.name not in names and port.link_layer == rails[0].link_layer]
     if not _is_round(len(rails)):
         return rest
-    waiting = [port for port in rest if port.state in ("INIT", "ARMED")]
+    # The second port of a card is often left without a cable, and not every paste shows which ports share a card.
     if len(rails) >= FULL_SET or (len(rest) <= len(rails) and not all(port.guid for port in kind)):
-        return waiting
-    # The second port of a card is often left without a cable.
-    whole_cards = [port for port in rest if (port.guid or port.device) not in cards]
-    return whole_cards if _is_round(len(rails) + len(whole_cards)) and whole_cards else waiting
+        return []
+    other_cards = [port for port in rest if (port.guid or port.device) not in cards]
+    return other_cards if _is_round(len(rails) + len(other_cards)) else []

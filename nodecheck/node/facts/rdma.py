@@ -40,7 +40,7 @@ class Port:
     guid: str | None = None  # the system image GUID, 16 hex digits, which all functions of one card share
     node_guid: str | None = None  # of the adapter, 16 hex digits; tells the hosts of a paste apart
     bus_id: str | None = None  # "0000:1a:00.0"
-    numa_node: int | None = None
+    near_gpu: bool | None = None  # whether it shares a root port with a GPU
     driver: str | None = None  # "mlx5_core", "efa", "irdma"; "software" for rxe and siw
     virtual_function: bool | None = None
     members: int | None = None  # of the bond that this port stands for: those that carry traffic; `gbps` is of one

@@ -11,6 +11,7 @@ from nodecheck.node.probes import probe
 
 _ADAPTERS = "/sys/class/infiniband"
 _VERBS = "/sys/class/infiniband_verbs"
+_PCI = "/sys/bus/pci/devices"
 _NET = "/sys/class/net"
 
 _COUNTERS = {
@@ -54,6 +55,7 @@ def rdma(machine: Machine) -> Rdma:
     if not ports:
         return Rdma()
     _mark_switch_managers(machine, ports)
+    _mark_near_gpus(machine, ports)
     for port in ports:
         if port.device in nodes:
             port.can_open = machine.can_use("/dev/infiniband/" + nodes[port.device])
@@ -75,7 +77,6 @@ def _port(machine: Machine, device: str, number: int) -> Port:
     adapter = f"{_ADAPTERS}/{device}"
     folder = f"{adapter}/ports/{number}"
     rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec(?: \((\d+)X)?", machine.read(folder + "/rate") or "")
-    node = machine.read_int(adapter + "/device/numa_node")
     function = os.path.basename(machine.resolve(adapter + "/device") or "")
     guid = (machine.read(adapter + "/sys_image_guid") or "").replace(":", "")
     software = "/devices/virtual/" in (machine.resolve(adapter) or "") or machine.exists(adapter + "/parent")
@@ -93,7 +94,6 @@ def _port(machine: Machine, device: str, number: int) -> Port:
         board_id=machine.read(adapter + "/board_id") or None,
         guid=guid if guid.strip("0") else None,
         bus_id=function if re.fullmatch(r"[0-9a-f]{4,}:\w\w:\w\w\.\d", function) else None,
-        numa_node=node if node is not None and node >= 0 else None,
         driver="software" if software else os.path.basename(machine.resolve(adapter + "/device/driver") or "") or None,
         virtual_function=machine.exists(adapter + "/device/physfn")
         or machine.read(adapter + "/device/device") in _VIRTUAL_FUNCTIONS,
@@ -106,7 +106,7 @@ def _port(machine: Machine, device: str, number: int) -> Port:
 
 
 def _label(text: str | None) -> str | None:
-    """ "ACTIVE" from "4: ACTIVE"."""
+    """The word of `4: ACTIVE`."""
     return text.rpartition(": ")[2] if text else None
 
 
@@ -161,6 +161,21 @@ def _mark_switch_managers(machine: Machine, ports: list[Port]) -> None:
         if any(b"SMDL=SW_MNG" in vpd for vpd in vpds if vpd) or len({port.bus_id for port in functions}) == 4:
             for port in functions:
                 port.manages_switches = True
+
+
+def _mark_near_gpus(machine: Machine, ports: list[Port]) -> None:
+    def root_port(address: str) -> list[str]:
+        return re.findall(r"/pci\w+:\w+/[^/]+", machine.resolve(f"{_PCI}/{address}") or "")[:1]
+
+    of_gpus = [
+        root_port(address)
+        for address in machine.names(_PCI)
+        if machine.read(f"{_PCI}/{address}/vendor") == "0x10de"
+        and (machine.read(f"{_PCI}/{address}/class") or "").startswith("0x03")
+    ]
+    for port in ports:
+        if port.bus_id and of_gpus:
+            port.near_gpu = root_port(port.bus_id) in of_gpus
 
 
 def _has_library(machine: Machine, name: str) -> bool:

@@ -1,0 +1,173 @@
+"""Names, subnets and MTUs, as far as they can be judged without sending a packet."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping
+
+from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
+from nodecheck.knowledge.interfaces import (
+    best_endpoint,
+    endpoints,
+    gloo_endpoint,
+    gloo_interfaces,
+    is_same_machine,
+    nccl_endpoints,
+    spans_hosts,
+)
+from nodecheck.knowledge.nccl_settings import assign, spelled, undo
+from nodecheck.knowledge.odd_one_out import compare
+from nodecheck.knowledge.rails import compute_ports, is_fabric, is_roce
+from nodecheck.knowledge.selection import used_rails
+from nodecheck.node.facts.gpu import Gpus
+from nodecheck.node.facts.net import Interface, Network
+from nodecheck.node.facts.rdma import Rdma
+from nodecheck.node.facts.settings import Settings
+from nodecheck.words import fold
+
+_ALONE = "no traffic leaves this machine"
+
+
+@check("net.own-name", causes=["hostname-loopback"], explained_by=["hostname-loopback", "hostname-duplicate"])
+def own_name(
+    network: Network, settings: Settings | None, gpus: Gpus | None, networks: Mapping[str, Network | None]
+) -> Findings:
+    """The host's name leads to an address that its peers can reach."""
+    if not spans_hosts(networks):
+        yield skip(_ALONE)
+    elif gloo_interfaces(settings):
+        yield skip("GLOO_SOCKET_IFNAME is set, so gloo does not use the name")
+    elif (endpoint := gloo_endpoint(network, settings)) is None:
+        yield skip("the resolver did not answer in time")
+    elif endpoint.unreachable:
+        right = best_endpoint(network)
+        found = ", ".join(network.resolves_to or ())
+        lost = "" if endpoint.address in found else f", so gloo falls back to {endpoint.address}"
+        yield finding(
+            "warn" if gpus and gpus.devices else "fail",  # NCCL does not use the name
+            "hostname-loopback",
+            f"the host's own name {f'resolves to {found}' if found else 'does not resolve'}{lost}; "
+            "it should give an address of this host that peers can reach",
+            impact="gloo, and launchers that announce the name's address, fail with `Connection refused`",
+            advice="Give the name its real address in /etc/hosts, or: "
+            + assign("GLOO_SOCKET_IFNAME", right.interface if right else "INTERFACE"),
+        )
+    else:
+        yield ok()
+
+
+@check("net.identity", causes=["hostname-duplicate", "nccl-hostid-clash"])
+def identity(networks: Mapping[str, Network], settings: Mapping[str, Settings | None]) -> Findings:
+    """Each host has a name, and an identity for NCCL, of its own."""
+    by_name: dict[str | None, list[str]] = defaultdict(list)
+    by_id: dict[str | None, list[str]] = defaultdict(list)
+    for host, network in networks.items():
+        by_name[network.hostname].append(host)
+        by_id[own.value("NCCL_HOSTID") if (own := settings[host]) else None].append(host)
+    mistaken = "NCCL takes them for one host, and fails with `Duplicate GPU detected` or a shared memory error"
+    for value, hosts in by_id.items():
+        own = settings[hosts[0]]
+        if value and own and (setting := own.get("NCCL_HOSTID")) and spans_hosts({h: networks[h] for h in hosts}):
+            message = f"{spelled(setting)} is the same on {len(hosts)} hosts; each needs its own"
+            advice = undo(setting, own)
+            yield fail("nccl-hostid-clash", message, subject=setting.name, impact=mistaken, advice=advice, hosts=hosts)
+    for name, hosts in by_name.items():
+        if not name or len(hosts) < 2 or hosts[0] not in by_id[None]:  # NCCL_HOSTID stands in for the name
+            continue
+        first, second = networks[hosts[0]], networks[hosts[1]]
+        if is_same_machine(first, second):
+            message, impact = f"{fold(hosts)} are one machine, {name}", "it would get each rank twice"
+            yield warn("hostname-duplicate", message, impact=impact, advice="List it once.", involved=hosts)
+            continue
+        one_kernel = first.boot_id == second.boot_id  # NCCL hashes the name with it
+        wrong = [host for host in hosts if host.partition(".")[0] != name.partition(".")[0]]
+        wrong = wrong if len(wrong) < len(hosts) else []
+        yield finding(
+            "fail" if one_kernel else "warn",
+            "hostname-duplicate",
+            f"{fold(hosts)} all call themselves {name}; each needs a name of its own",
+            impact=mistaken if one_kernel else "MPI, DeepSpeed and torchrun's rendezvous tell hosts apart by name",
+            advice="sudo hostnamectl set-hostname NAME  # in a container: --hostname NAME",
+            hosts=wrong,
+            involved=[host for host in hosts if host not in wrong],
+        )
+    yield ok() if len(networks) > 1 else skip(_ALONE)
+
+
+@check("net.shared-subnet", causes=["net-arp-flux"])
+def shared_subnet(network: Network, rdma: Rdma, settings: Settings | None) -> Findings:
+    """RoCE rails that share a subnet each answer ARP for their own address only."""
+    ports = [port for port in used_rails(rdma, settings) if is_roce(port)]
+    if len(ports) < 2 or not is_fabric(ports):
+        yield skip("there are no two RoCE rails")
+        return
+    rails = {port.netdev for port in ports}
+    subnets: dict[tuple[str, str | None], dict[str, Interface]] = defaultdict(dict)
+    for endpoint in endpoints(network):
+        if endpoint.interface in rails and "." in endpoint.address and (found := network.interface(endpoint.interface)):
+            subnets[endpoint.subnet, found.master][found.name] = found  # each VRF answers for itself
+    shared = {subnet: group for (subnet, _), group in subnets.items() if len(group) > 1}
+    loose = [name for group in shared.values() for name, i in group.items() if i.arp_ignore == 0 and not i.arp_filter]
+    if loose:
+        yield warn(
+            "net-arp-flux",
+            f"the rails {fold(name for group in shared.values() for name in group)} share a subnet, "
+            f"and arp_ignore is 0 on {fold(loose)}; it should be 1 or 2",
+            subject=fold(loose),
+            impact="any port answers ARP for all, so traffic piles onto one rail or times out",
+            advice="sudo sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2 "
+            "net.ipv4.conf.all.rp_filter=2",
+            evidence=list(shared),
+        )
+    yield ok()
+
+
+@check("net.route", causes=["net-route-ambiguous"], explained_by=["net-route-ambiguous"])
+def route(
+    network: Network, settings: Settings | None, rdma: Rdma | None, networks: Mapping[str, Network | None]
+) -> Findings:
+    """The kernel sends TCP traffic through the interface that NCCL chooses."""
+    if not spans_hosts(networks) or is_fabric(compute_ports(rdma)):
+        yield skip("the job's data does not cross hosts over TCP")
+        return
+    named = settings is not None and settings.value("NCCL_SOCKET_IFNAME")
+    for endpoint in nccl_endpoints(network, settings)[: None if named else 1]:
+        subnet = endpoint.subnet
+        way_out = next((route.interface for route in network.routes if route.subnet == subnet), None)
+        chosen, taken = network.interface(endpoint.interface), network.interface(way_out)
+        if not chosen or not taken or chosen is taken or endpoint.unreachable:
+            continue
+        if taken.mbps < chosen.mbps if taken.mbps and chosen.mbps else named:
+            yield warn(
+                "net-route-ambiguous",
+                f"NCCL chooses {_with_speed(chosen)}, but the route to its subnet leads out of {_with_speed(taken)}",
+                subject=chosen.name,
+                impact="data arrives on one port and leaves by the other, which NCCL's log does not show",
+                advice="Give each port a subnet of its own, or: "
+                f"sudo ip route prepend {subnet} dev {shlex.quote(chosen.name)}",
+            )
+    yield ok()
+
+
+def _with_speed(interface: Interface) -> str:
+    return f"{interface.name} ({interface.mbps / 1000:g} Gb/s)" if interface.mbps else interface.name
+
+
+@check("net.mtu", causes=["net-mtu-mismatch"], explained_by=["rdma-mtu-mismatch"])
+def mtu(networks: Mapping[str, Network], settings: Mapping[str, Settings | None]) -> Findings:
+    """The interface that NCCL chooses has the same MTU on all hosts of a subnet."""
+    subnets: dict[str, dict[str, Interface]] = defaultdict(dict)
+    for host, network in networks.items():
+        for endpoint in nccl_endpoints(network, settings[host])[:1]:
+            if not endpoint.unreachable and (interface := network.interface(endpoint.interface)):
+                subnets[endpoint.subnet][host] = interface
+    for subnet, chosen in subnets.items():
+        names = {interface.name for interface in chosen.values()}
+        device = shlex.quote(min(names)) if len(names) == 1 else "INTERFACE"
+        yield from compare(
+            f"the MTU on {subnet}",
+            {host: interface.mtu for host, interface in chosen.items()},
+            "net-mtu-mismatch",
+            subject=fold(sorted(names)),
+            impact="TCP adapts to the smaller one; UDP and RoCE lose their larger packets",
+            advice=f"sudo ip link set dev {device} mtu {{}}".format,
+        )

@@ -1,0 +1,148 @@
+"""Whether the job can use the rails, and use them straight from GPU memory."""
+
+from collections.abc import Mapping
+
+from nodecheck.checking import Findings, check, finding, ok, skip, warn
+from nodecheck.knowledge.interfaces import harm_across
+from nodecheck.knowledge.nccl_settings import number, spelled, undo
+from nodecheck.knowledge.rails import compute_ports, is_efa, is_fabric, port_names, rail_ports
+from nodecheck.knowledge.topology import NEAR, nearest_nics, topology_of
+from nodecheck.node.facts.cpu import id_list
+from nodecheck.node.facts.gpu import Gpus, Topology
+from nodecheck.node.facts.net import Network
+from nodecheck.node.facts.pci import Pci
+from nodecheck.node.facts.rdma import Rdma
+from nodecheck.node.facts.settings import Settings
+from nodecheck.node.facts.system import System
+from nodecheck.words import count
+
+_TCP = "NCCL falls back to TCP without a word, at a fraction of the rails' rate"
+_INSTALL_VERBS = "sudo apt-get install libibverbs1 ibverbs-providers  # in the job's image; RPM: libibverbs"
+_GIVE_DEVICES = {
+    None: "sudo modprobe ib_uverbs && sudo chmod 666 /dev/infiniband/uverbs*",
+    "kubernetes": "Request the RDMA device plugin's resource in the pod, and add the capability IPC_LOCK",
+    "docker": "docker run --device /dev/infiniband --cap-add IPC_LOCK --ulimit memlock=-1 ...",
+}
+
+
+@check(
+    "rdma.access",
+    causes=["rdma-device-nodes-missing", "rdma-library-missing"],
+    explained_by=["nccl-rdma-disabled"],
+)
+def access(
+    rdma: Rdma, system: System | None, settings: Settings | None, networks: Mapping[str, Network | None]
+) -> Findings:
+    """The job can open the rails: it has their device nodes, and libibverbs."""
+    rails = compute_ports(rdma)
+    if not is_fabric(rails) or rdma.verbs_library is None:
+        yield skip("no RDMA fabric was seen from inside the job's environment")
+        return
+    if closed := [port for port in rails if port.can_open is False]:
+        container = system.container if system else None
+        yield finding(
+            harm_across(networks),
+            "rdma-device-nodes-missing",
+            f"this user can open no /dev/infiniband/uverbs node for {port_names(closed)}, though the link is up",
+            subject=port_names(closed),
+            impact=_TCP if len(closed) == len(rails) else "NCCL leaves such a port out, and the others carry its share",
+            advice=_GIVE_DEVICES.get(container, _GIVE_DEVICES["docker"]),
+        )
+    if not rdma.verbs_library:
+        message = f"libibverbs.so.1 does not load, so {count(len(rails), 'RDMA rail')} cannot be used"
+        status = harm_across(networks)
+        yield finding(status, "rdma-library-missing", message, subject="libibverbs", impact=_TCP, advice=_INSTALL_VERBS)
+    elif rdma.net_plugin is False and not (settings and settings.value("NCCL_NET_PLUGIN")):
+        yield warn(
+            "rdma-library-missing",
+            "libnccl-net.so is not on the library path; NCCL reaches EFA only through aws-ofi-nccl",
+            subject="aws-ofi-nccl",
+            impact=_TCP,
+            advice="Install it with the EFA installer, then:\n"
+            "export LD_LIBRARY_PATH=/opt/amazon/ofi-nccl/lib:$LD_LIBRARY_PATH",
+        )
+    yield ok()
+
+
+@check(
+    "rdma.gpudirect",
+    causes=["gpudirect-unavailable"],
+    explained_by=["nccl-rdma-disabled", "rdma-library-missing", "gpu-driver-not-loaded", "gpu-driver-mismatch"],
+)
+def gpudirect(
+    rdma: Rdma, gpus: Gpus | None, settings: Settings | None, networks: Mapping[str, Network | None]
+) -> Findings:
+    """GPUDirect RDMA has a route: a peer memory module, or DMA-BUF."""
+    rails = compute_ports(rdma)
+    switch = settings.get("NCCL_DMABUF_ENABLE") if settings and number(settings, "NCCL_DMABUF_ENABLE") == 0 else None
+    if not is_fabric(rails) or is_efa(rails[0]):
+        yield skip("no InfiniBand or RoCE fabric")
+    elif gpus and gpus.devices and "GeForce" in (gpus.devices[0].name or ""):
+        yield skip("GeForce cards have no GPUDirect RDMA")
+    elif rdma.peermem or (rdma.dmabuf and not switch) or any(port.gpudirect for port in rails):
+        yield ok()
+    elif all(port.near_gpu is False for port in rails) and not (settings and settings.value("NCCL_TOPO_FILE")):
+        yield skip("no rail shares a PCIe switch with a GPU, so NCCL would not use it")
+    elif (rdma.peermem is False and (switch or rdma.dmabuf is False)) or all(p.gpudirect is False for p in rails):
+        why = f"{spelled(switch)} turns DMA-BUF off" if switch else "DMA-BUF needs the open GPU module and Linux 5.12"
+        yield finding(
+            harm_across(networks),
+            "gpudirect-unavailable",
+            f"GPUDirect RDMA is off: nvidia-peermem is not loaded, and {why}",
+            subject="nvidia-peermem",
+            impact="traffic between hosts is copied through host memory, often at a third of the rate",
+            advice=undo(switch, settings) if switch and rdma.dmabuf else "sudo modprobe nvidia-peermem",
+            evidence=[rails[0].at],
+        )
+    else:
+        yield skip("whether DMA-BUF works here shows only in NCCL's log")
+
+
+@check(
+    "rdma.nic-distance",
+    causes=["gpu-far-from-nic", "guest-topology-flat"],
+    explained_by=["rdma-ports-missing", "rdma-port-down", "rdma-port-init"],
+)
+def nic_distance(
+    rdma: Rdma | None,
+    gpus: Gpus | None,
+    pci: Pci | None,
+    pasted: Topology | None,
+    system: System | None,
+    settings: Settings | None,
+) -> Findings:
+    """Each GPU has a rail on its own PCIe switch, if its siblings have."""
+    rails = rail_ports(rdma)
+    topology = topology_of(gpus, pci, pasted) if pasted or is_fabric(rails) else None
+    names = None if pasted else [port.device for port in rails]
+    nearest = {place.index: nearest_nics(place, names)[0] for place in topology.places} if topology else {}
+    far = {index: label for index, label in nearest.items() if label and label not in NEAR}
+    if not topology or not any(nearest.values()):
+        yield skip("no GPU and RDMA adapter were seen together")
+    elif not far:
+        yield ok()
+    elif len(far) == len(nearest) and system and system.guest and len(rails) > 1 and not is_efa(rails[0]):
+        if settings and settings.value("NCCL_TOPO_FILE"):
+            yield ok("NCCL_TOPO_FILE describes this guest's topology")
+            return
+        yield warn(
+            "guest-topology-flat",
+            f"this guest shows its {count(len(far), 'GPU')} and {len(rails)} rails on a flat bus, "
+            "and NCCL_TOPO_FILE is not set",
+            subject="NCCL_TOPO_FILE",
+            impact="NCCL cannot pair GPUs with rails, and leaves GPUDirect RDMA off",
+            advice="export NCCL_TOPO_FILE=/path/to/topo.xml  # the provider's file for this machine type",
+        )
+    elif 2 * len(far) < len(nearest) or (len(far) < len(nearest) <= len(rails)):
+        label = f"GPU {id_list(far)}"
+        yield warn(
+            "gpu-far-from-nic",
+            f"the nearest rail of {label} is {'/'.join(sorted(set(far.values())))} away; "
+            f"the other {count(len(nearest) - len(far), 'GPU')} have one on their PCIe switch",
+            subject=label,
+            impact="its traffic takes a detour through a neighbour or the CPU, and shares that rail",
+            advice="See whether an adapter is missing or in the wrong slot: nvidia-smi topo -m",
+            evidence=[place.at for place in topology.places if place.index in far],
+        )
+    else:
+        yield skip("this machine is built without a rail beside each GPU")

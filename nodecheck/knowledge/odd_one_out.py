@@ -1,0 +1,61 @@
+"""Name the hosts that differ from the rest."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from nodecheck.checking import finding, ok, skip
+from nodecheck.model import Finding, Status
+from nodecheck.words import count, fold
+
+V = TypeVar("V", bound=Hashable)
+
+_MOST_SIDES = 4  # that the message of a tie shows
+
+
+def majority(values: Iterable[V]) -> V | None:
+    """The value that is more common than any other."""
+    first, second, *_ = (*Counter(values).most_common(2), (None, 0), (None, 0))
+    return first[0] if first[1] > second[1] else None
+
+
+def compare(
+    what: str,
+    values: Mapping[str, V | None],
+    cause: str,
+    *,
+    status: Status = "warn",
+    impact: str | None = None,
+    advice: str | Callable[[V], str] | None = None,
+    subject: str | None = None,
+    show: Callable[[V], str] = str,
+    more_is_better: bool = False,
+) -> Iterator[Finding]:
+    """Judge a value that should be equal on all hosts; None is a value that was not seen.
+
+    With a tie, both sides are shown and neither is blamed. `advice` may take the value to move to. With
+    `more_is_better`, only a host that has less than the rest gets `status`; other differences are warnings.
+    """
+    sides: dict[V, list[str]] = defaultdict(list)
+    for host, value in values.items():
+        if value is not None:
+            sides[value].append(host)
+    if sum(map(len, sides.values())) < 2:
+        yield skip("there is no second host to compare with")
+        return
+    ranked = sorted(sides, key=lambda value: -len(sides[value]))
+    usual: Any = ranked[0]
+    fix = advice(usual) if callable(advice) else advice
+    if len(ranked) > 1 and len(sides[usual]) == len(sides[ranked[1]]):
+        shown = [f"{show(value)} on {fold(sides[value]) or 'the pasted host'}" for value in ranked[:_MOST_SIDES]]
+        message = f"{what} differs: {'; '.join(shown)}{'; ...' * (len(ranked) > _MOST_SIDES)}"
+        hosts = [host for host, value in values.items() if value is not None]
+        tied: Status = "warn" if more_is_better else status
+        yield finding(tied, cause, message, subject=subject, impact=impact, advice=fix, involved=hosts)
+        return
+    yield ok(hosts=sides[usual])
+    rest = f"{show(usual)} on {'the other' if len(ranked) == 2 else 'another'} {count(len(sides[usual]), 'host')}"
+    for value in ranked[1:]:
+        grade: Status = "warn" if more_is_better and value > usual else status
+        message = f"{what} is {show(value)}, and {rest}"
+        yield finding(grade, cause, message, subject=subject, impact=impact, advice=fix, hosts=sides[value])
