@@ -1,9 +1,9 @@
 """Each GPU's memory is sound, and nothing holds its clocks down."""
 
-from nodecheck.checking import Findings, check, fail, finding, warn
+from nodecheck.checking import Findings, check, fail, finding, ok, warn
 from nodecheck.knowledge.gpu_findings import by_fault, passed, reset_advice, selection
 from nodecheck.knowledge.gpus import gpu_label, model_of
-from nodecheck.model import Status
+from nodecheck.model import Note, Status
 from nodecheck.node.facts.gpu import (
     APPLICATION_CLOCKS,
     HW_POWER_BRAKE,
@@ -59,7 +59,9 @@ def memory(gpus: Gpus, *, corrected: int = 10_000, remapped_rows: int = 8, retir
             advice=reset_advice(group) if curable else "Ask the vendor to replace it, with: sudo nvidia-bug-report.sh",
             evidence=[gpu.at for gpu in group],
         )
-    yield passed(gpus, "memory errors", "ecc_uncorrected")
+    spares = any(gpu.remap_failed is not None or gpu.retired_pages is not None for gpu in gpus.devices)
+    verdict = passed(gpus, "memory errors", "ecc_uncorrected")
+    yield verdict if spares or verdict.message else ok("GPU memory has no uncorrected errors")
 
 
 @check("gpu.ecc", causes=["gpu-ecc-off"])
@@ -116,6 +118,8 @@ def slowdown(gpus: Gpus) -> Findings:
             advice=advice,
             evidence=map(_vitals, group),
         )
+    if not gpus.probed and any((gpu.reasons or 0) & SW_POWER_CAP and not _slowdown(gpu) for gpu in gpus.devices):
+        yield Note("'SW Power Cap: Active' is how a GPU normally runs when it is busy.")
     yield passed(gpus, "clock events", "reasons")
 
 
@@ -149,17 +153,24 @@ def _below(value: float | None, reference: float | None, share: float) -> bool:
 @check("gpu.power-limit", causes=["gpu-power-limit"])
 def power_limit(gpus: Gpus, *, share: float = 0.95) -> Findings:
     """Power limits are at their default."""
-    lowered = [gpu for gpu in gpus.devices if _below(gpu.power_limit, gpu.default_power_limit, share)]
-    for (limit, default), group in by_fault(lowered, lambda gpu: (gpu.power_limit, gpu.default_power_limit)):
+
+    def lowered(gpu: Gpu) -> tuple[float | None, float, str] | None:
+        usual, whose = gpu.default_power_limit, "the default is"
+        if usual is None:  # plain nvidia-smi does not show it
+            usual = max(other.power_limit or 0 for other in gpus.devices if other.name == gpu.name)
+            whose = "its siblings have"
+        return (gpu.power_limit, usual, whose) if _below(gpu.power_limit, usual, share) else None
+
+    for (limit, usual, whose), group in by_fault(gpus.devices, lowered):
         yield warn(
             "gpu-power-limit",
-            f"{gpu_label(group)} is limited to {limit:g} W; the default is {default:g} W",
+            f"{gpu_label(group)} is limited to {limit:g} W; {whose} {usual:g} W",
             subject=gpu_label(group),
             impact=f"it clocks lower under load, and {_STRAGGLER}",
-            advice=f"sudo nvidia-smi {selection(group)} -pl {default:g}",
+            advice=f"sudo nvidia-smi {selection(group)} -pl {usual:g}",
             evidence=[gpu.at for gpu in group],
         )
-    yield passed(gpus, "power limits", "default_power_limit")
+    yield passed(gpus, "default power limits", "default_power_limit")
 
 
 @check("gpu.clocks", causes=["gpu-clocks-lowered"])

@@ -17,10 +17,14 @@ _DRIVER_CAUSES = ["gpu-driver-not-loaded", "gpu-driver-mismatch"]
 _RESEAT = "Drain the host, save the evidence with `sudo nvidia-bug-report.sh`, and power-cycle it."
 
 
-@check("gpu.driver", causes=_DRIVER_CAUSES, explained_by=["gpu-lost"])
+@check("gpu.driver", causes=[*_DRIVER_CAUSES, "gpu-hidden"], explained_by=["gpu-lost"])
 def driver(gpus: Gpus, pci: Pci | None) -> Findings:
     """The NVIDIA driver is loaded, and matches its library."""
     if not gpus.error:
+        if gpus.attached == 0 and not gpus.probed and not gpus.lost:
+            advice = "See whether they failed to start: lspci -d 10de:; sudo dmesg | grep NVRM"
+            impact = "they did not start, or a cgroup or container hides them all"
+            yield fail("gpu-driver-not-loaded", "the driver finds no GPU", impact=impact, advice=advice)
         yield ok() if gpus.driver else not_seen(gpus, "the driver")
         return
     census = census_of(gpus, pci)
@@ -34,8 +38,11 @@ def driver(gpus: Gpus, pci: Pci | None) -> Findings:
         yield skip(NO_GPU)
     elif census.hidden and not gpus.usable:
         yield skip("the GPUs are hidden from this process")
-    elif gpus.error == "LibraryNotFound" and gpus.driver:
-        advice = f"Install the driver's libraries in version {gpus.driver}; start a container with: --gpus all"
+    elif not gpus.probed and gpus.error in ("Unknown", "NoPermission", "OperatingSystem"):
+        advice = "Restart the container, or ask Slurm for the GPUs. Outside both, check: ls -l /dev/nvidia*"
+        yield fail("gpu-hidden", f"this process cannot open the GPUs ({gpus.error})", impact=_NO_CUDA, advice=advice)
+    elif gpus.error == "LibraryNotFound" and (gpus.driver or not gpus.probed):
+        advice = "Install the libraries of the driver's version; start a container with: --gpus all"
         yield fail("gpu-driver-mismatch", f"libnvidia-ml.so.1 is missing for {module}", impact=_NO_CUDA, advice=advice)
     else:
         problem = f"does not start ({gpus.error})" if gpus.driver else "is not loaded"

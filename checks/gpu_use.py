@@ -34,7 +34,7 @@ def processes(gpus: Gpus, *, memory_share: float = 0.25) -> Findings:
             advice="Wait for it or have it ended: nvidia-smi --query-compute-apps=pid,name,used_memory --format=csv",
             evidence=map(_use, group),
         )
-    yield passed(gpus, "their processes", "processes")
+    yield passed(gpus, "processes", "processes")
 
 
 def _use(gpu: Gpu) -> str:
@@ -87,4 +87,4 @@ def compute_mode(gpus: Gpus, shape: Shape) -> Findings:
             advice=f"sudo nvidia-smi {selection(group)} -c DEFAULT",
             evidence=[gpu.at for gpu in group],
         )
-    yield passed(gpus, "their compute mode", "compute_mode")
+    yield passed(gpus, "the compute mode", "compute_mode")

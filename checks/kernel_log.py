@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
 from nodecheck.knowledge.census import loss
-from nodecheck.knowledge.gpu_findings import by_fault, reset_advice
+from nodecheck.knowledge.gpu_findings import by_fault, reset_advice, selection
 from nodecheck.knowledge.gpus import gpu_label
 from nodecheck.knowledge.layout import gpu_at, subjects_of
 from nodecheck.knowledge.xid import quoted, sxid_of, when, within, xid_of
@@ -19,7 +19,9 @@ _OUR_DRIVERS = ("nvidia", "nvidia-nvswitch", "mlx5_core", "efa")
 
 
 def _read(log: KernelLog) -> Finding:
-    return ok() if log.readable else skip("the kernel log needs root")
+    if not log.readable:
+        return skip("the kernel log needs root")
+    return skip("the paste is only a part of the kernel log") if log.partial else ok()
 
 
 def _events(log: KernelLog, kind: str, hours: float) -> list[KernelEvent]:
@@ -35,8 +37,9 @@ def xid(log: KernelLog, gpus: Gpus | None, *, fail_hours: float = 24, warn_hours
     """The kernel log has no recent Xid."""
     if log.events:
         gone = [event for event in log.events if loss(event)]
-        if gpus is None:  # with them, gpu.present and gpu.driver know the present state
-            yield from _driver_lines(gone, _events(log, "api-mismatch", fail_hours))
+        # Where there are facts of the GPUs, gpu.present and gpu.driver speak for these lines.
+        mismatches = [] if gpus and (gpus.probed or gpus.error) else _events(log, "api-mismatch", fail_hours)
+        yield from _driver_lines([] if gpus else gone, mismatches)
         answering = {gpu.bus_id for gpu in gpus.devices} if gpus else set()
         lost = {event.address for event in gone} - answering
         events = [event for event in _events(log, "xid", warn_hours) if event.address not in lost]
@@ -82,10 +85,10 @@ def _xid_findings(events: list[KernelEvent], gpus: Gpus | None, evidence: list[s
             "gpu-xid-hardware", message, subject=subject, impact=impact, advice=advice, evidence=evidence
         )
     elif kind == "watch" and recent:
-        impact, advice = (
-            "it went on working; repeats point to failing hardware",
-            f"If it repeats: {reset_advice(group)}",
-        )
+        impact = "it went on working; repeats point to failing hardware"
+        advice = f"If it repeats, reboot the host or: sudo nvidia-smi {selection(group)} --gpu-reset"
+        if "NVLink" in meaning:
+            advice = f"Look at the links: nvidia-smi nvlink -e; sudo tail /var/log/fabricmanager.log\n{advice}"
         yield warn("gpu-xid-hardware", message, subject=subject, impact=impact, advice=advice, evidence=evidence)
     elif kind == "application" and any(within(event, 1) for event in events):
         impact = "this is a program's error, not the GPU's, unless several programs meet it on the same GPU"
@@ -133,6 +136,7 @@ def pcie_log(log: KernelLog, pci: Pci | None, gpus: Gpus | None, *, hours: float
 
     if others := sorted({event.driver or "" for event in events if not ours(event)} - {""}):
         yield Note(f"The PCIe errors in the kernel log are those of {listed(others)} devices, not of a GPU or NIC.")
+        yield ok("its PCIe errors are not those of a GPU or NIC")
     for (kind, severity), group in by_fault(filter(ours, events), lambda event: (event.kind, event.severity)):
         subject, evidence = _names(group, pci, gpus), quoted(group)
         if kind == "iommu-fault":
@@ -175,4 +179,8 @@ def nic_log(log: KernelLog, pci: Pci | None, *, hours: float = 24) -> Findings:
             subject = _names(events, pci)
             message, impact = f"{subject} logged {text}{when(events)}", "its link can slow down or drop"
             yield verdict("nic-fault", message, subject=subject, impact=impact, advice=advice, evidence=quoted(events))
+    if log.events and _events(log, "peermem-context", hours):
+        yield Note(
+            "nvidia-peermem logs 'detected invalid context' as a job's GPU memory is freed; alone it is no fault."
+        )
     yield _read(log)

@@ -1,10 +1,10 @@
 """NVLinks are up, fast and clean, and their fabric runs."""
 
 from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
-from nodecheck.knowledge.gpu_findings import by_fault, not_seen, reset_advice
+from nodecheck.knowledge.gpu_findings import by_fault, not_seen, passed_for, reset_advice
 from nodecheck.knowledge.gpus import gpu_label, model_of
 from nodecheck.knowledge.topology import nvlinks_between
-from nodecheck.model import Status
+from nodecheck.model import Note, Status
 from nodecheck.node.facts.cpu import id_list
 from nodecheck.node.facts.gpu import SWITCH, Gpu, Gpus
 from nodecheck.words import count, figure, listed
@@ -24,15 +24,12 @@ def _repair(group: list[Gpu]) -> str:
 @check("nvlink.links", causes=["nvlink-down"], explained_by=_NO_FABRIC)
 def links(gpus: Gpus) -> Findings:
     """Each GPU has as many NVLinks up as its model and its siblings."""
-    whole = [gpu for gpu in gpus.devices if not gpu.mig]  # MIG turns them off
-    up = [len(gpu.nvlinks.up) if gpu.nvlinks and gpu.nvlinks.up is not None else None for gpu in whole]
+    up = [(gpu, _links_up(gpu)) for gpu in gpus.devices if not gpu.mig]  # MIG turns them off
     best: dict[str | None, int] = {}
-    for gpu, found in zip(whole, up, strict=True):
+    for gpu, found in up:
         best[gpu.name] = max(best.get(gpu.name, 0), found or 0)
     # Some drivers report no link at all for a GPU whose links are all down.
-    counted = [
-        (gpu, n or 0) for gpu, n in zip(whole, up, strict=True) if n is not None or (gpus.probed and best[gpu.name])
-    ]
+    counted = [(gpu, found or 0) for gpu, found in up if found is not None or (gpus.probed and best[gpu.name])]
     for (status, found, wanted), pairs in by_fault(counted, lambda pair: _shortfall(*pair, best[pair[0].name], gpus)):
         group = [gpu for gpu, _ in pairs]
         yield finding(
@@ -44,10 +41,29 @@ def links(gpus: Gpus) -> Findings:
             advice=_repair(group),
             evidence=[_down(gpu) for gpu in group],
         )
-    if any(found for _, found in counted):
-        yield ok()
+    if not gpus.probed and any(_unused_ids(gpu, found) for gpu, found in counted):
+        yield Note(
+            "PCIe cards show as inactive the NVLinks that have no bridge, and ids that their model does not use."
+        )
+    if counted and not any(found for _, found in counted):
+        yield skip("no NVLink is fitted, or given to this guest")
     else:
-        yield skip("no NVLink is fitted, or given to this guest") if counted else not_seen(gpus, "NVLinks")
+        yield passed_for([gpu for gpu, _ in counted], gpus, "NVLinks")
+
+
+def _links_up(gpu: Gpu) -> int | None:
+    if gpu.nvlinks is None or gpu.nvlinks.up is not None:
+        return len(gpu.nvlinks.up or ()) if gpu.nvlinks else None
+    # A list that is cut or grepped still shows which of a board's links are down.
+    model = model_of(gpu.name)
+    down = [link for link in gpu.nvlinks.down if model and model.nvlink == "board" and link < model.links]
+    return model.links - len(down) if model and down else None
+
+
+def _unused_ids(gpu: Gpu, found: int) -> bool:
+    model = model_of(gpu.name)
+    inactive = gpu.nvlinks is not None and (bool(gpu.nvlinks.down) or not found)
+    return inactive and model is not None and model.nvlink == "optional" and found in (0, model.links)
 
 
 def _shortfall(gpu: Gpu, found: int, siblings: int, gpus: Gpus) -> tuple[Status, int, int] | None:
@@ -92,7 +108,7 @@ def speed(gpus: Gpus, *, share: float = 0.9) -> Findings:
             advice=_repair(group),
             evidence=[gpu.at for gpu in group],
         )
-    yield ok() if rated else not_seen(gpus, "NVLink speeds")
+    yield passed_for([gpu for gpu, _ in rated], gpus, "NVLink speeds")
 
 
 @check("nvlink.errors", causes=["nvlink-errors"], explained_by=["gpu-lost", "nvlink-down"])
@@ -116,9 +132,12 @@ def errors(gpus: Gpus, *, errors: int = 100, recoveries: int = 1) -> Findings:
             subject=gpu_label(group),
             impact="packets are sent again, and a link that gets worse ends the job",
             advice="See whether they grow under load: watch -d nvidia-smi nvlink -e\n" + _repair(group),
-            evidence=[f"{gpu_label([gpu])} link {c.link}: {c.count:,} {c.kind}" for gpu, c in bad],
+            evidence=[
+                *(f"{gpu_label([gpu])} link {c.link}: {c.count:,} {c.kind}" for gpu, c in bad),
+                *(gpu.nvlinks.at for gpu in group if gpu.nvlinks),
+            ],
         )
-    yield ok() if counted else not_seen(gpus, "NVLink errors")
+    yield passed_for([gpu for gpu, _ in counted], gpus, "NVLink errors")
 
 
 @check("nvlink.fabric", causes=["fabric-manager-down", "nvlink-fabric-degraded"], explained_by=["gpu-lost"])

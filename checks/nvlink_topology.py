@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from nodecheck.checking import Findings, check, fail, ok, skip, warn
 from nodecheck.knowledge.census import census_of
 from nodecheck.knowledge.gpu_findings import by_fault
-from nodecheck.knowledge.gpus import gpu_label
+from nodecheck.knowledge.gpus import gpu_label, model_of
 from nodecheck.knowledge.layout import nvlinks_of
 from nodecheck.knowledge.topology import nearest_nics, topology_of
-from nodecheck.model import Table
+from nodecheck.model import Finding, Note, Table
 from nodecheck.node.facts.gpu import Gpu, Gpus, Place, Topology
 from nodecheck.node.facts.pci import Pci
 from nodecheck.words import fold
@@ -40,56 +40,73 @@ def topology(
             yield _table(hosts, rows, found)
         if census_of(found, pci[hosts[0]]).hidden:
             yield skip("some GPUs are hidden from this process", hosts=hosts)
-        else:
-            yield from _evenness(hosts, rows, alone=not any(gpu.nvlinks for gpu in found.devices))
-    yield skip("no GPU topology is known")
+        elif (pasted[hosts[0]] and len(places) > 1) or any(_links(place) for place in places):
+            counted = any(gpu.nvlinks and gpu.nvlinks.up is not None for gpu in found.devices)  # by nvlink.links
+            down = None if counted else _links_down(hosts, rows)
+            yield from [down] if down else _evenness(hosts, rows)
+    yield skip("no NVLink joins its GPUs" if kinds else "no GPU topology is known")
 
 
 def _links(place: Place) -> list[int]:
     return [int(label[2:]) for label in place.gpus if label.startswith("NV") and label[2:].isdecimal()]
 
 
-def _evenness(hosts: list[str], rows: list[tuple[Place, Gpu]], alone: bool) -> Findings:
-    """With `alone`, the matrix is all that is known of the links."""
+def _widest(place: Place) -> int:
+    return max(_links(place), default=0)
+
+
+def _links_down(hosts: list[str], rows: list[tuple[Place, Gpu]]) -> Finding | None:
+    """On switches every pair has all its links, so a matrix alone shows those that are down."""
+    most = max(_widest(place) for place, _ in rows)
+    model = model_of(rows[0][1].name)
+    if len(rows) >= 8 and model and model.nvlink == "board" and model.family != "V100":  # V100 boards have no switch
+        most = max(most, model.links)
+    else:
+        strong = [place for place, _ in rows if _widest(place) == most]
+        if len(strong) <= 4 or any(len(_links(place)) < len(strong) - 1 for place in strong):
+            return None
+    weak = [(place, gpu) for place, gpu in rows if _widest(place) < most]
+    if not weak:
+        return None
+    subject = gpu_label(gpu for _, gpu in weak)
+    return fail(
+        "nvlink-down",
+        f"{subject} has {min(_widest(place) for place, _ in weak)} of {most} NVLinks up",
+        subject=subject,
+        impact="collectives run at the pace of the weakest GPU's links",
+        advice="See why: nvidia-smi nvlink -s; systemctl status nvidia-fabricmanager   # then drain and reboot",
+        evidence=[place.at for place, _ in weak],
+        hosts=hosts,
+    )
+
+
+def _evenness(hosts: list[str], rows: list[tuple[Place, Gpu]]) -> Findings:
     linked = {gpu.name for place, gpu in rows if _links(place)}
     rows = [(place, gpu) for place, gpu in rows if gpu.name in linked]  # a card of another model is no sibling
     if not rows:
-        yield skip("no NVLink joins its GPUs", hosts=hosts)
+        yield Note("GPUs without NVLink, as most PCIe cards are, talk over PCIe: that is normal, and far slower.")
         return
-    most = max(max(_links(place), default=0) for place, _ in rows)
-    weak = [(place, gpu) for place, gpu in rows if max(_links(place), default=0) < most]
-    rest = len(rows) - len(weak)
-    best = max(sum(_links(place)) for place, _ in rows)
-    odd = weak or [(place, gpu) for place, gpu in rows if sum(_links(place)) < best]
-    subject, evidence = gpu_label(gpu for _, gpu in odd), [place.at for place, _ in odd]
-    found = max((max(_links(place), default=0) for place, _ in odd), default=0)
-    # More than four GPUs that all reach each other are on switches, where nothing is left unwired.
-    if alone and weak and rest > 4 and all(len(_links(row[0])) >= rest - 1 for row in rows if row not in weak):
-        message = f"{subject} has {found} of {most} NVLinks up"
-        advice = "See which links: nvidia-smi nvlink -s   # then drain the host and reboot it"
-        impact = "collectives run at the pace of this GPU's links"
-        yield fail(
-            "nvlink-down", message, subject=subject, impact=impact, advice=advice, evidence=evidence, hosts=hosts
-        )
-    elif odd:
-        reach = f"has {found or 'no'} NVLinks to a peer, where others have {most}" if weak else "has fewer NVLink peers"
+    most, total = max(_widest(place) for place, _ in rows), max(sum(_links(place)) for place, _ in rows)
+    weak = [(place, gpu) for place, gpu in rows if _widest(place) < most]
+    if odd := weak or [(place, gpu) for place, gpu in rows if sum(_links(place)) < total]:
+        subject, found = gpu_label(gpu for _, gpu in odd), max(_widest(place) for place, _ in odd)
+        reach = f"{found or 'no'} NVLinks to a peer, where others have {most}" if weak else "fewer NVLink peers"
         yield warn(
             "nvlink-lopsided",
-            f"{subject} {reach}",
+            f"{subject} has {reach}",
             subject=subject,
             impact="a collective that includes it runs at its pace: 20 GB/s over PCIe, against 200 in a bridged pair",
             advice="Fit or reseat its NVLink bridges, or leave it out with CUDA_VISIBLE_DEVICES.",
-            evidence=evidence,
+            evidence=[place.at for place, _ in odd],
             hosts=hosts,
         )
-    else:
-        yield ok(hosts=hosts)
+    yield ok(hosts=hosts)
 
 
 def _table(hosts: list[str], rows: list[tuple[Place, Gpu]], gpus: Gpus) -> Table:
     def cells(place: Place, gpu: Gpu) -> list[str]:
         distance, nics = nearest_nics(place)
-        nvlinks = nvlinks_of(gpu, gpus) or (f"{max(_links(place))}" if _links(place) else None)
+        nvlinks = nvlinks_of(gpu, gpus) or str(_widest(place) or "")
         node = None if place.numa_node is None else str(place.numa_node)
         known = [str(place.index), gpu.name, nvlinks, distance and f"{fold(nics)} ({distance})", node, place.cpus]
         return [cell or "-" for cell in known]

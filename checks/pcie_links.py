@@ -35,7 +35,7 @@ def gpu_link(gpus: Gpus) -> Findings:
         )
     if not gpus.probed and any(gpu.pcie_generation == 1 and not _slow(gpu) for gpu in gpus.devices):
         yield _IDLE
-    yield passed(gpus, "their PCIe link", "pcie_width")
+    yield passed(gpus, "the PCIe link", "pcie_width")
 
 
 def _narrow(gpu: Gpu, gpus: Gpus) -> tuple[str, str] | None:
@@ -74,9 +74,22 @@ def link(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None) 
     below = [device for device in pci.devices if device.width != device.max_width or device.speed != device.max_speed]
     if below:
         yield from _degraded(below, pci, gpus, rdma if pci.whole else None, guest=bool(system and system.guest))
-    if not pci.whole and any(device.kind == "gpu" and device.speed == 2.5 for device in below):
-        yield _IDLE
+    if not pci.whole:
+        yield from _of_a_paste(below)
     yield ok() if any(device.width and device.carries_jobs for device in pci.devices) else skip(_NOTHING)
+
+
+def _of_a_paste(below: list[PciDevice]) -> Findings:
+    """What lspci calls downgraded and is harmless; and lines grepped from it, which name no device."""
+    if any(device.kind in ("gpu", None) and device.speed == 2.5 for device in below):
+        yield _IDLE
+    if any(device.kind == "bridge" and not device.upstream and device.width for device in below):
+        yield Note("A port shows '(downgraded)' whenever the device under it is slower than it; that is no fault.")
+    for device in below:
+        if device.kind is None and device.width and device.max_width and device.width < device.max_width:
+            message = f"a device links at PCIe x{device.width}; it can take x{device.max_width}"
+            impact = "unless its slot is that narrow by design, it has lost lanes"
+            yield warn("pcie-link-degraded", message, impact=impact, advice=_RESEAT, evidence=[device.at])
 
 
 def _degraded(below: list[PciDevice], pci: Pci, gpus: Gpus | None, rdma: Rdma | None, guest: bool) -> Findings:
@@ -160,7 +173,7 @@ def path(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None, 
             subject=subject,
             impact="every collective that passes it is held to that",
             advice="Move the card to a full slot that is wired to the CPU, or leave it out of the job.",
-            evidence=[f"the narrowest link is above {row[2].address}" for row in rows],
+            evidence=[f"the narrowest link is above {row[2].address}" for row in rows] + [pci.at or ""],
         )
     yield ok() if ceilings else skip(_NOTHING)
 

@@ -7,7 +7,7 @@ from nodecheck.knowledge.gpus import is_superchip
 from nodecheck.knowledge.layout import behind, subjects_of
 from nodecheck.knowledge.topology import Tree, design_of, nvlinks_between
 from nodecheck.model import Note
-from nodecheck.node.facts.gpu import SWITCH, Gpus
+from nodecheck.node.facts.gpu import SWITCH, Gpu, Gpus
 from nodecheck.node.facts.pci import ACS_COMPLETION_REDIRECT, ACS_REQUEST_REDIRECT, Pci, PciDevice
 from nodecheck.node.facts.system import System
 from nodecheck.words import count
@@ -38,9 +38,10 @@ def _p2p_over_pcie(pci: Pci, gpus: Gpus | None) -> bool:
 
 
 def _exempt(gpus: Gpus | None, system: System | None) -> str | None:
-    if system and system.guest:
+    first = gpus.devices[0] if gpus and gpus.devices else Gpu()
+    if (system and system.guest) or first.virtualization in ("passthrough", "vgpu"):
         return "a guest needs ACS and the IOMMU of its host"
-    return "Grace systems need them" if gpus and gpus.devices and is_superchip(gpus.devices[0].name) else None
+    return "Grace systems need them" if is_superchip(first.name) else None
 
 
 @check("pcie.acs", causes=["acs-on"])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from nodecheck.checking import ok, skip
+from nodecheck.knowledge.gpus import gpu_label
 from nodecheck.model import Finding
 from nodecheck.node.facts.gpu import Gpu, Gpus
 
@@ -23,12 +24,17 @@ def by_fault(items: Iterable[Item], fault_of: Callable[[Item], Fault | None]) ->
 
 
 def passed(gpus: Gpus, what: str, *fields: str) -> Finding:
-    """A pass if some GPU reports one of these fields; else why nothing was judged."""
-    for gpu in gpus.devices:
-        for field in fields:
-            if getattr(gpu, field) is not None:
-                return ok()
-    return not_seen(gpus, what)
+    """A pass for the GPUs that report one of these fields."""
+    seen = [gpu for gpu in gpus.devices for field in fields if getattr(gpu, field) is not None]
+    return passed_for(seen, gpus, what)
+
+
+def passed_for(seen: Sequence[Gpu], gpus: Gpus, what: str) -> Finding:
+    """A pass that speaks only of the GPUs that showed `what`; if none did, why nothing was judged."""
+    if not seen:
+        return not_seen(gpus, what)
+    whole = len(set(map(id, seen))) >= max(len(gpus.devices), 0 if gpus.probed else gpus.attached or 0)
+    return ok() if whole else ok(f"no fault in {what}, for {gpu_label(seen)} alone: the others do not show it")
 
 
 def not_seen(gpus: Gpus, what: str) -> Finding:

@@ -93,4 +93,5 @@ def gpu_label(gpus: Iterable[Gpu]) -> str:
     gpus = list(gpus)
     indices = id_list(gpu.index for gpu in gpus if gpu.index is not None)
     others = [gpu.bus_id for gpu in gpus if gpu.index is None and gpu.bus_id]
-    return f"GPU {','.join(filter(None, [indices, *others]))}".strip()
+    names = ",".join(filter(None, [indices, *dict.fromkeys(others)]))
+    return f"GPU {names}" if names else "a GPU"

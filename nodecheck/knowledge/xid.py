@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from nodecheck.node.facts.kernel import KernelEvent
-from nodecheck.words import count, duration
+from nodecheck.words import duration
 
 # "reset": the GPU is not fit until it is reset. "watch": it recovered. "echo": it follows from another Xid.
 Kind = Literal["reset", "watch", "application", "echo"]
@@ -95,7 +95,7 @@ def when(events: list[KernelEvent]) -> str:
     """`, 5 times, the last 3 h ago`; empty for one line of unknown age."""
     times = sum(event.count for event in events)
     ages = [event.age for event in events if event.age is not None]
-    often = f", {count(times, 'time')}" if times > 1 else ""
+    often = {1: "", 2: ", twice"}.get(times, f", {times:,} times") if times else ""
     return f"{often},{' the last' if often else ''} {duration(min(ages))} ago" if ages else often
 
 

@@ -14,7 +14,7 @@ BUS_ERROR = "nvidia {gpu4}.0: PCIe Bus Error: severity=%s, type=Data Link Layer,
 @pytest.mark.parametrize(
     ("fault", "status", "cause", "words"),
     [
-        (logging(GSP, GSP, age=3 * HOUR), "fail", "gpu-xid-hardware", "2 times, the last 3 h ago"),
+        (logging(GSP, GSP, age=3 * HOUR), "fail", "gpu-xid-hardware", "twice, the last 3 h ago"),
         (logging(GSP, age=3 * DAY), "warn", "gpu-xid-hardware", "3 days ago"),
         (logging(PAGE_FAULT, GSP, "NVRM: Xid (PCI:{gpu4}): 45, Ch 01"), "fail", "gpu-xid-hardware", "Xid 119"),
         (logging(PAGE_FAULT), "warn", "gpu-xid-application", "Xid 31"),

@@ -12,7 +12,7 @@ MAX_EVENTS = 500
 MAX_TEXT = 200
 
 # Every line of interest holds one of these, so most lines cost one search.
-TELLING = re.compile(r"NVRM: |SXid |NVSwitch |PCIe Bus Error|IO_PAGE_FAULT|DMAR: \[|mlx5_core ")
+TELLING = re.compile(r"NVRM: |SXid |NVSwitch |PCIe Bus Error|IO_PAGE_FAULT|DMAR: \[|mlx5_core |nvidia-peermem ")
 
 _ADDRESS = r"(?P<address>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7])"
 _DRIVER = r"(?:(?P<driver>[\w-]{1,32}) )?"
@@ -28,6 +28,7 @@ _PATTERNS = (
     ("iommu-fault", rf"{_DRIVER}{_ADDRESS}: (?:AMD-Vi: )?Event logged \[IO_PAGE_FAULT"),
     ("iommu-fault", r"AMD-Vi: Event logged \[IO_PAGE_FAULT device=(?P<address>[0-9a-f:.]{7,12})"),
     ("iommu-fault", r"DMAR: \[DMA [^]]{1,30}\] Request device \[(?P<address>[0-9a-fx:.]{7,16})\]"),
+    ("peermem-context", r"nvidia-peermem .{0,80}?detected invalid context"),
     ("nic-power", rf"mlx5_core {_ADDRESS}: .{{0,80}}?Detected insufficient power"),
     ("nic-module", rf"mlx5_core {_ADDRESS}: .{{0,80}}?(?:Port module event\[error\]|High temperature on sensors)"),
     ("nic-health", rf"mlx5_core {_ADDRESS}: .{{0,80}}?(?:health compromised|Fatal error \d+ detected)"),
