@@ -12,7 +12,7 @@ import pytest
 from tests.cluster import Cluster, why_unavailable
 
 # OpenSSH's default key exchange costs three times as much CPU.
-_QUICK_LOGINS = {"KexAlgorithms": "curve25519-sha256"}
+_QUICK_LOGINS = {"KexAlgorithms": "curve25519-sha256@libssh.org"}
 
 
 def pytest_configure(config: pytest.Config) -> None:
