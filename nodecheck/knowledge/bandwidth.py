@@ -74,16 +74,26 @@ def expect(
         return Expectation(hardware.busbw, "as given with --expect-busbw", verified=True)
     if collective not in (*RING_LIKE, "alltoall", "sendrecv") or (collective == "sendrecv" and nodes > 1):
         return Expectation(None, f"no figure is known for {collective or 'a collective that is not named'} here")
+    if collective == "alltoall" and nodes > 1:
+        return _alltoall(hardware, local, nodes * local)
     ring = _across_hosts(hardware, local) if nodes > 1 else _in_host(hardware, local)
     if ring.value is None or collective in ("all_gather", "reduce_scatter"):
         return Expectation(ring.value, ring.basis, ring.verified, wire=ring.wire)
     if collective == "all_reduce":
         return _with_nvls(ring, hardware) if nodes == 1 and local == 8 and algorithm != "ring" else ring
-    if collective == "alltoall" and nodes > 1:
-        total = local * nodes
-        value = ring.value * (total - 1) / (local * (total - local))
-        return Expectation(value, f"{ring.basis}; x {total - 1} / ({local} x {total - local}) for alltoall")
     return Expectation(ring.value, ring.basis)
+
+
+def _alltoall(hardware: Hardware, gpus: int, ranks: int) -> Expectation:
+    """Each GPU sends most of its data off the host, so the ports count for much less."""
+    ring = _across_hosts(hardware, gpus)
+    if ring.value is None or not hardware.nics or not hardware.nic_gbps:
+        return Expectation(None, ring.basis)
+    ports, basis = _ports(hardware, hardware.nics, hardware.nic_gbps, gpus)
+    value = ports * (ranks - 1) / (gpus * (ranks - gpus))
+    if value > ring.value:
+        return Expectation(ring.value, ring.basis)
+    return Expectation(value, f"{basis}; for alltoall x {ranks - 1} / ({gpus} x {ranks - gpus}) = {figure(value)} GB/s")
 
 
 def _in_host(hardware: Hardware, gpus: int) -> Expectation:

@@ -1,5 +1,7 @@
 """The shape of bandwidth over message size."""
 
+from collections.abc import Sequence
+
 from nodecheck.node.facts.collective import Point, Run
 
 MIB = 1 << 20
@@ -37,3 +39,19 @@ def dips(run: Run, share: float) -> list[tuple[Point, Point]]:
         if peak is None or point.busbw > peak.busbw:
             peak = point
     return found
+
+
+def thread_twin(run: Run, runs: Sequence[Run]) -> Run | None:
+    """For a run with a process a GPU: the same copying collective with threads, if that was faster."""
+    own = plateau(run) if run.gpus_per_process == 1 and run.collective in ("sendrecv", "alltoall", None) else None
+    for other in runs if own else ():
+        same = (other.collective, other.ranks, other.nodes, other.gpu) == (
+            run.collective,
+            run.ranks,
+            run.nodes,
+            run.gpu,
+        )
+        best = plateau(other) if same and (other.gpus_per_process or 1) > 1 else None
+        if own and best and 1.03 < best.busbw / max(own.busbw, 1e-9) < 3:  # one copy more cannot cost more than that
+            return other
+    return None

@@ -1,7 +1,8 @@
 """What a host has that bounds its bandwidth: as found, or else as the user says."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeVar
 
 from nodecheck.case import UNNAMED
@@ -80,9 +81,15 @@ class Inventory:
     topology: Mapping[str, Topology | None]
     expected: Expected
     described: Described | None
+    _known: dict[tuple[str, str | None], Hardware] = field(default_factory=dict)
 
     def of(self, host: str, gpu: str | None = None) -> Hardware:
         """`gpu` is the model that a benchmark's table names."""
+        if (host, gpu) not in self._known:
+            self._known[host, gpu] = self._look_up(host, gpu)
+        return self._known[host, gpu]
+
+    def _look_up(self, host: str, gpu: str | None) -> Hardware:
         said, words = self.expected, self.described or Described()
         expected = replace(
             said,
@@ -91,17 +98,25 @@ class Inventory:
             nics=said.nics or words.nics,
             nic_gbps=said.nic_gbps or words.nic_gbps,
         )
-        rdma = of_host(self.rdma, host)
+        rdma = _of_host(self.rdma, host)
         hardware = hardware_of(
-            of_host(self.gpus, host), rdma, of_host(self.pci, host), expected, of_host(self.topology, host)
+            _of_host(self.gpus, host), rdma, _of_host(self.pci, host), expected, _of_host(self.topology, host)
         )
         guessed = words.nic and not said.nic_gbps and not any(port.gbps for port in compute_ports(rdma))
         return replace(hardware, nic_model=words.nic) if guessed else hardware
 
+    def of_all(self, hosts: Sequence[str], gpu: str | None) -> list[Hardware]:
+        """The kinds of hardware among these hosts; or else of any host, such as the one that a paste was made on."""
+        known = [host for host in hosts if self._shows(host)] or self.shown[:1] or [UNNAMED]
+        return list(dict.fromkeys(self.of(host, gpu) for host in known))
+
+    @cached_property
     def shown(self) -> list[str]:
-        """The hosts of which any hardware is known."""
-        return [host for host, gpus in self.gpus.items() if gpus or self.rdma[host] or self.topology[host]]
+        return [host for host in self.gpus if self._shows(host)]
+
+    def _shows(self, host: str) -> bool:
+        return bool(self.gpus.get(host) or self.rdma.get(host) or self.topology.get(host))
 
 
-def of_host(facts: Mapping[str, F | None], host: str) -> F | None:
+def _of_host(facts: Mapping[str, F | None], host: str) -> F | None:
     return facts.get(host) or facts.get(UNNAMED)

@@ -9,7 +9,7 @@ def read_into(case: Case, paths: Sequence[str]) -> None:
     """Add what these files show to a case, and say in its context what was understood. `-` is stdin."""
     from nodecheck.readers.paste import Paste  # every reader imports this package
 
-    paste = Paste()
+    paste = Paste(case)
     for path in dict.fromkeys(paths):
         paste.read(path)
-    paste.fill(case)
+    paste.finish()

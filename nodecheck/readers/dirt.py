@@ -10,6 +10,7 @@ from nodecheck.readers.format import Line
 HOST = r"[A-Za-z0-9][\w.-]{0,80}"
 
 _COLOUR = re.compile(r"(?:\^\[|\\e|\\033|\\x1b|\\u001b|#033|[\u241b\u2190\ufffd])?\[(?:\d{1,2}(?:;\d{1,3}){0,5})m")
+_FENCE = re.compile(r"```(?:[a-z]{1,12}$)?|</?(?:pre|code)>|\{code(?::\w{1,12})?\}")
 _MPI_TAG = r"\[[\w@.-]{1,90},(?P<rank>\d{1,6})\] ?<std(?:out|err)>:"
 _MPI_TAGS = re.compile(_MPI_TAG)
 PREFIX = re.compile(
@@ -45,8 +46,9 @@ _MOST_HOSTS_IN_A_BANNER = 4096
 
 
 def plain(text: str) -> str:
-    """Without colour codes that were pasted as text, launcher prefixes and trailing space."""
+    """Without colour codes that were pasted as text, code fences, launcher prefixes and trailing space."""
     text = _COLOUR.sub("", text).rstrip() if "m" in text else text.rstrip()
+    text = _FENCE.sub("", text) if "```" in text or "code" in text or "pre>" in text else text
     for _ in range(8):
         if not (prefix := PREFIX.match(text)):
             break
@@ -69,7 +71,7 @@ def by_host(lines: Sequence[Line], known: Collection[str] = ()) -> dict[tuple[st
     """Clean lines, by the hosts that printed them: one, or several where clush has folded equal output."""
     lines = [line._replace(text=plain(line.text)) for line in lines]
     labels = _labels([line.text for line in lines], known)
-    sections = defaultdict(list)
+    sections: dict[tuple[str, ...], list[Line]] = defaultdict(list)
     for line, hosts in _under_headings(lines):
         if labels and (label := _LABEL.match(line.text)) and label[1] in labels:
             sections[label[1],].append(line._replace(text=plain(line.text[label.end() :])))

@@ -6,17 +6,18 @@
 import re
 from dataclasses import dataclass, field
 
-from nodecheck.knowledge.log_errors import KINDS, Kind
+from nodecheck.knowledge.error_kinds import KINDS, Kind
 from nodecheck.node.facts.nccl_log import Error, JobErrors, Wait
 from nodecheck.readers.dirt import PREFIX, label_of, plain, real_host
-from nodecheck.readers.nccl_info import INFO, InfoReader, Process
+from nodecheck.readers.nccl_info import INFO, WARN, InfoReader, Process
 from nodecheck.readers.stream import decoded
 
 # Every line of a known kind holds one of these.
-SUSPECT = (b"NCCL", b"rror", b"ailed", b"c10d", b"ignal", b"xception", b"Kill", b"kill", b"CANCELLED", b"rank ")
-SUSPECT += (b"host ", b"Segmentation", b"by peer", b"SemLock", b"imed out")
+SUSPECT = (
+    *(b"NCCL", b"rror", b"xception", b"ailed", b"c10d", b"imed out", b"by peer", b"ignal", b"CANCELLED", b"SemLock"),
+    *(b"rank ", b"host "),
+)
 
-_WARN = b"NCCL WARN "
 _LONGEST = 2000
 _MOST = 20_000  # errors and waits
 _PATTERNS = [(re.compile(kind.pattern), kind) for kind in KINDS.values()]
@@ -44,7 +45,7 @@ def classify(line: bytes) -> Kind | None:
 
 def _message(line: bytes) -> str:
     """The text that kinds are told by: `file.cc:12 NCCL WARN ...`, or the line less its prefixes."""
-    if (warn := line.find(_WARN)) >= 0:
+    if (warn := line.find(WARN)) >= 0:
         start = max(line.rfind(b"] ", 0, warn) + 1, warn - 100)
         return decoded(line[start : start + _LONGEST]).strip()
     start = line.rstrip(b"\r").rfind(b"\r") + 1
@@ -74,7 +75,7 @@ class ErrorReader:
         if kind.numbered:  # its shape does not tell which it is
             text = _message(line)
             kind = next((kind for pattern, kind in _NUMBERED if pattern.search(text)), kind)
-        head, warn, _ = line.partition(_WARN)
+        head, warn, _ = line.partition(WARN)
         if warn:
             process = self.info.process(head)
             self._add((kind.name, process.host, process.pid), kind, line, file, number, process=process)
@@ -157,6 +158,7 @@ class ErrorReader:
                 first.ranks += error.ranks
         for error in errors.values():
             error.ranks = sorted(set(error.ranks))
+        job.versions = info.bare_versions()
         job.errors, job.waits = list(errors.values()), list(self._waits.values())
         job.heard = sorted({rank for ranks in (*rank_of.values(), *(e.ranks for e in job.errors)) for rank in ranks})
         return job

@@ -6,7 +6,7 @@ While a log streams by, each host's distinct lines are only counted. They are ma
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,10 +14,10 @@ from nodecheck.case import UNNAMED
 from nodecheck.node.facts.nccl_log import Adapter, Links, NcclLog
 from nodecheck.node.facts.settings import Settings, is_collected
 from nodecheck.node.facts.shape import Setting
-from nodecheck.readers.dirt import PREFIX, real_host
+from nodecheck.readers.dirt import PREFIX, label_of, real_host
 from nodecheck.readers.stream import decoded
 
-INFO = b"NCCL INFO "
+INFO, WARN = b"NCCL INFO ", b"NCCL WARN "
 _MOST_LINES_A_HOST = 1000
 _MOST_THREADS = 200_000
 
@@ -29,6 +29,7 @@ SIGNS = {
     "no-mlx5": r"(?:Failed to|Could not) open libmlx5",
     "gdr-unavailable": r"GPU Direct RDMA Disabled for HCA",
     "gdr-too-far": r"GPU Direct RDMA Disabled for GPU",
+    "started": r"Init START",
     "efa": r"Selected [Pp]rovider is efa",
     "ofi-tcp": r"Selected [Pp]rovider is (?:tcp|sockets)",
 }
@@ -42,6 +43,7 @@ _TELLING = re.compile(
         ]
     ).encode()
 )
+_BARE_VERSION = re.compile(rb"(?:NCCL version \d[\w.]{1,20}\+cuda\S{0,40}|, NCCL version [\d.]{5,12})\s*$")
 _POINTERS = re.compile(rb"(?:comm|commId|parent) 0x[0-9a-f]+|(?:splitCount|color|key) -?\d+")
 # Reporters mask names and process ids: `<cluster>:924:924`, `pod:num:num`.
 _PROCESS = re.compile(r"([\w.<>*-]{1,100}):(\w{1,10}):\w{1,10}$")
@@ -55,7 +57,7 @@ _SETTING = re.compile(r"(NCCL_\w{1,60}) set (?:by environment )?to (.*?)\.?$")
 
 def is_telling(line: bytes) -> bool:
     if INFO not in line:
-        return line.rpartition(b"NCCL version ")[2].strip().partition(b"+cuda")[0].replace(b".", b"").isdigit()
+        return b"WARN Failed to open libibverbs" in line or _BARE_VERSION.search(line[-100:]) is not None
     text = line.partition(INFO)[2][:400]
     return _TELLING.search(text) is not None and not text.startswith((b"Init timings", b"Bootstrap timings"))
 
@@ -77,16 +79,19 @@ class InfoReader:
         self.communicators: dict[tuple[str, str, int], tuple[int, int]] = {}  # (host, pid, GPU): (ranks, rank)
         self._lines: dict[str, dict[bytes, list[int]]] = defaultdict(dict)
         self._places: list[str] = []
-        self._bare_version: tuple[str, str] | None = None
+        self._last = "", UNNAMED  # file and host of the latest line
+        self._bare: dict[tuple[str, str, str], tuple[str, str]] = {}  # (file, version, label): (place, host before)
 
     def read(self, line: bytes, file: str, number: int) -> None:
         """The path of most lines of a large log: keep it short."""
         head, info, text = line.partition(INFO)
         if not info:
-            if not self._bare_version and (version := _VERSION.search(decoded(line))):
-                self._bare_version = version[1], f"{file}:{number}"
+            head, info, text = line.partition(WARN)
+        if not info:
+            self._read_version(decoded(line), file, number)
             return
         process = self.process(head)
+        self._last = file, process.host
         _, via, path = text.rpartition(b" via ")
         if via:
             text = via + path
@@ -110,6 +115,14 @@ class InfoReader:
         if len(self.processes) < _MOST_THREADS:
             self.processes[word] = process
         return process
+
+    def _read_version(self, text: str, file: str, number: int) -> None:
+        if (version := _VERSION.search(text)) and len(self._bare) < _MOST_THREADS:
+            before = self._last[1] if self._last[0] == file else UNNAMED
+            self._bare.setdefault((file, version[1], label_of(text) or UNNAMED), (f"{file}:{number}", before))
+
+    def bare_versions(self) -> dict[str, str]:
+        return {version: at for (_, version, _), (at, _) in self._bare.items()}
 
     def _note_rank(self, process: Process, text: bytes) -> bytes:
         found = _COMMUNICATOR.search(text.decode(errors="replace"))
@@ -159,9 +172,13 @@ class InfoReader:
         for place, times, host, text in sorted(lines):
             log, settings = found.setdefault(self.host(host), (NcclLog(), Settings(partial=True)))
             _interpret(decoded(text).partition("\r")[0].rstrip(), times, self._places[place], log, settings)
-        if self._bare_version and not any(log.version for log, _ in found.values()):
-            log, _ = next(iter(found.values()), None) or found.setdefault(UNNAMED, (NcclLog(), Settings()))
-            log.version, log.places["version"] = self._bare_version  # printed by rank 0, which mostly speaks first
+        versions_in = Counter(file for file, _, _ in self._bare)
+        for (file, version, label), (at, before) in self._bare.items():
+            if label or versions_in[file] == 1:  # among several, the line before does not tell whose it is
+                host = self.host(label or before) or next(iter(found), UNNAMED)
+                log, _ = found.setdefault(host, (NcclLog(), Settings(partial=True)))
+                log.version = log.version or version
+                log.places.setdefault("version", at)
         return found
 
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from nodecheck.knowledge.log_errors import KINDS, Role
+from nodecheck.knowledge.error_kinds import KINDS, Role
+from nodecheck.knowledge.transport import network_of
 from nodecheck.node.facts.nccl_log import Error, JobErrors, NcclLog
+from nodecheck.node.facts.settings import Settings
 from nodecheck.readers.job_errors import ErrorReader
 from nodecheck.readers.nccl_info import InfoReader
 from nodecheck.readers.scan import Scan
@@ -26,15 +28,17 @@ def is_of_a_job(job: JobErrors) -> bool:
     return any(KINDS[error.kind].role is not Role.AMBIENT for error in job.errors)
 
 
-def understood(logs: dict[str, NcclLog], job: JobErrors) -> str:
+def understood(facts: dict[str, tuple[NcclLog, Settings]], job: JobErrors) -> str:
+    logs = {host: log for host, (log, _) in facts.items()}
+
     def parts() -> Iterator[str]:
         if ranks := max((log.ranks or 0 for log in logs.values()), default=0):
             yield count(ranks, "rank")
         if named := [host for host in logs if host]:
             yield f"lines of {count(len(named), 'host')}"
-        if versions := sorted({log.version for log in logs.values() if log.version}):
+        if versions := sorted({*job.versions, *(log.version for log in logs.values() if log.version)}):
             yield f"NCCL {listed(versions)}"
-        if networks := sorted({log.network for log in logs.values() if log.network}):
+        if networks := sorted(set(filter(None, map(network_of, logs.values())))):
             yield f"network {listed(networks)}"
         if errors := sum(error.count for error in job.errors if KINDS[error.kind].role is not Role.HARMLESS):
             yield count(errors, "error line")

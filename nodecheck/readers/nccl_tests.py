@@ -68,6 +68,11 @@ class _Row:
         second = 8 if len(values) > 8 else 4  # -I adds four figures to each
         return values[:4], values[second : second + 4]
 
+    def go_on(self, rest: list[str]) -> None:
+        """Take the rest of a row that a log line split, or a narrow window wrapped."""
+        if len(self.values) < 8 or (len(self.values) < 16 and len(rest) == 8):
+            self.values += rest
+
     def point(self) -> Point | None:
         first, second = self.groups
         if len(first) < 4 or any(value == "N/A" or value.startswith("-") for value in first[:3]):
@@ -126,9 +131,8 @@ def _tables(lines: Sequence[Line]) -> Iterator[_Table]:
             run.failed, table.ended = checked[1] != "0", True
         elif average := _AVERAGE.search(text):
             run.average, table.ended = float(average[1]), True
-        elif table.rows and not table.ended and len(table.rows[-1].values) < 16 and (rest := _numbers(text)):
-            if len(rest) % 4 == 0 or len(table.rows[-1].values) < 8:
-                table.rows[-1].values += rest  # a log line had split the row
+        elif table.rows and not table.ended:
+            table.rows[-1].go_on(_numbers(text))
         if program and opens:
             run.collective = _SPELLINGS.get(program[1], program[1])
         if not table.rows and re.search(r"NCCL_ALGO=\W?ring\W?(\s|$)", text, re.IGNORECASE):
@@ -168,7 +172,8 @@ def _finished(table: _Table) -> Run:
 def _count_hosts(run: Run, devices: dict[int, _Device]) -> None:
     places = Counter((device.host, device.slot) for device in devices.values())
     names = Counter(device.host for device in devices.values())
-    namesakes = max(places.values())  # several hosts masked with one name
+    # Several hosts masked with one name show each GPU more than once. So do ranks that each see only their own.
+    namesakes = max(places.values()) if len(names) == 1 and (len(places) > 1 or not real_host(*names)) else 1
     run.ranks = max(devices) + 1
     run.hosts = [name for name in names if real_host(name)] if namesakes == 1 else []
     if len(devices) == run.ranks:

@@ -6,19 +6,22 @@ by their names.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from nodecheck.case import UNNAMED
+from nodecheck.case import UNNAMED, Case, Facts
 from nodecheck.knowledge.gpus import model_of
 from nodecheck.node.facts import Fact
+from nodecheck.node.facts.nccl_log import NcclLog
 from nodecheck.node.facts.settings import Launch, Settings
+from nodecheck.readers.merge import contradict, merge
 
 # What people put in a file's name beside the host.
 _TOPICS = re.compile(
     r"(?:^|[-_. ])(?:nvidia|smi|nvsmi|topo|topology|nvlink|status|errors|query|ibstat|ibstatus|ibv|devinfo|ibdev2netdev"
-    r"|show|gids|lspci|vv+|dmesg|kern|kernel|syslog|journal|env|nccl|out|output|txt|log|xml|md|sh|gz|[a-z])(?=$|[-_. ])",
+    r"|show|gids|lspci|vv+|dmesg|kern|kernel|syslog|journal|env|nccl|out|output|txt|log|xml|md|sh|gz|[a-z])"
+    r"(?=$|[-_. ])",
     re.IGNORECASE,
 )
 _HOST_NAME = re.compile(
@@ -41,9 +44,53 @@ class Piece:
         return all(isinstance(fact, Settings | Launch) for fact in self.facts)
 
 
-def name_hosts(pieces: Sequence[Piece], others: Iterable[str]) -> None:
-    """Fill in the host of nameless pieces where that can be told. `others` are hosts known from tables."""
+def give_to_hosts(case: Case, pieces: Sequence[Piece], others: Iterable[str]) -> None:
+    """`others` are hosts that only a table or an error names."""
     known = dict.fromkeys(filter(None, [*(piece.host for piece in pieces), *others]))
+    _name_hosts(pieces, known)
+    for piece in pieces:
+        if piece.host:
+            _give(case, piece, [piece.host])
+    for host in known:
+        case.host(short_name(host, known))
+    named = list(case.hosts)
+    for piece in pieces:
+        if not piece.host and not piece.of_the_job:
+            _give(case, piece, [*named, UNNAMED] if len(named) == 1 else [UNNAMED])
+    if UNNAMED in case.hosts and (shared := _logged_by_all(case)):  # it is one of them, so it has their settings
+        merge_into(case.hosts[UNNAMED], shared, None)
+    for piece in pieces:
+        if not piece.host and piece.of_the_job:
+            for host in list(case.hosts) or [UNNAMED]:
+                _give(case, piece, [host])
+
+
+def merge_into(facts: Facts, fact: Fact, origin: str | None) -> None:
+    known = facts.seen.get(fact.key)
+    facts.add(merge(known, fact) if known else fact, origin)
+
+
+def _give(case: Case, piece: Piece, choices: list[str]) -> None:
+    """To the first host that it can be true of. Else it is of another, which goes by the piece's place."""
+
+    def fits(host: str) -> bool:
+        seen = case.hosts[host].seen if host in case.hosts else {}
+        return not any(fact.key in seen and contradict(seen[fact.key], fact) for fact in piece.facts)
+
+    facts = case.host(next(filter(fits, choices), piece.at or piece.file))
+    for fact in piece.facts:
+        if fact != Settings(partial=True):
+            merge_into(facts, fact, piece.at)
+
+
+def _logged_by_all(case: Case) -> Settings | None:
+    logged = [case.hosts[host].get(Settings) or Settings() for host in case.by_host(NcclLog) if host]
+    first = logged[0].variables if logged else []
+    shared = [one for one in first if all(each.value(one.name) == one.value for each in logged)]
+    return Settings(shared, partial=True) if shared else None
+
+
+def _name_hosts(pieces: Sequence[Piece], known: Collection[str]) -> None:
     for piece in pieces:
         piece.host = short_name(piece.host, known) or _known_in_path(piece.file, known)
     files = defaultdict(set)
@@ -56,7 +103,7 @@ def name_hosts(pieces: Sequence[Piece], others: Iterable[str]) -> None:
         piece.host = piece.host or names.get(piece.file) or names.get(_mark(piece.file), UNNAMED)
 
 
-def short_name(host: str, known: Iterable[str]) -> str:
+def short_name(host: str, known: Collection[str]) -> str:
     """NCCL cuts a name at its first dot, and prompts and torchrun may not."""
     short = host.partition(".")[0]
     return short if short in known and not host.replace(".", "").isdigit() else host

@@ -14,12 +14,14 @@ _COUNT = rf"(?<![\w./-])([1-9]\d{{0,3}}|{'|'.join(_WORDS)})"
 _TIMES = rf"{_COUNT}(?: ?[x\u00d7*] ?| )"
 _FAMILIES = "|".join(sorted({model.family for model in MODELS if not model.family.isdigit()} | {"RTX ?[45]090"}))
 _GPU = re.compile(
-    rf"(?:{_TIMES}|(?<![\w./-]))(?:NVIDIA |Tesla )?((?:{_FAMILIES})(?:[ -](?:PCIe|NVL|SXM\d?|\d{{2,3}}GB|HBM\w{{1,2}}))*)"
+    rf"(?:{_TIMES}|(?<![\w./-]))(?:NVIDIA |Tesla )?"
+    rf"((?:{_FAMILIES})(?:[ -](?:PCIe|NVL|SXM\d?|\d{{2,3}}GB|HBM\w{{1,2}}))*)"
     r"s?(?![\w/-]|\.\w)",
     re.IGNORECASE,
 )
 _NODES = re.compile(
-    rf"(?:{_TIMES}|{_COUNT}-)(?:(?:DGX|HGX|GPU|{_FAMILIES})[ -]){{0,2}}(?:node|host|server|machine)s?\b|nnodes[= ](\d{{1,4}})",
+    rf"(?:{_TIMES}|{_COUNT}-)(?:(?:DGX|HGX|GPU|{_FAMILIES})[ -]){{0,2}}(?:node|host|server|machine)s?\b"
+    rf"|nnodes[= ](\d{{1,4}})",
     re.IGNORECASE,
 )
 _RATE = r"(25|40|50|56|100|200|400|800) ?G(?-i:b|(?!B))(?:b?ps|b?/s|b?it|b?E)?\b"

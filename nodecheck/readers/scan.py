@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count
 from typing import NamedTuple
 
-from nodecheck.knowledge.log_errors import Kind
+from nodecheck.knowledge.error_kinds import Kind
 from nodecheck.readers.dirt import plain
 from nodecheck.readers.format import Format, Line
 from nodecheck.readers.job_errors import SUSPECT, ErrorReader, classify

@@ -1,9 +1,10 @@
 """What the readers of benchmark tables share."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nodecheck.knowledge.gpus import model_of
-from nodecheck.node.facts.collective import Collectives, Run
+from nodecheck.node.facts.collective import Collectives, Described, Run
 from nodecheck.readers.format import Line, Reading
 from nodecheck.readers.prose import described
 from nodecheck.words import count, figure, size
@@ -17,11 +18,10 @@ def readings(tables: Sequence[tuple[Run, Line, str | None]], lines: Sequence[Lin
         return
     hardware = described(lines)
     for run, start, missing in tables:
-        if hardware:
-            run.gpu = run.gpu or hardware.facts.gpu
-        yield Reading([Collectives([run])], _understood(run), start, partly=missing)
+        run.gpu = run.gpu or (hardware and hardware.facts.gpu)
+        yield Reading([Collectives([run]), Described(gpu=run.gpu)], _understood(run), start, partly=missing)
     if hardware and hardware.words:
-        yield Reading([hardware.facts], hardware.words, hardware.start)
+        yield Reading([replace(hardware.facts, gpu=None)], hardware.words, hardware.start)
 
 
 def _understood(run: Run) -> str:

@@ -50,7 +50,7 @@ class NcclLog(HostFact, key="nccl_log"):
 class Error:
     """One kind of error on one host."""
 
-    kind: str  # a name in `nodecheck.knowledge.log_errors`
+    kind: str  # a name in `nodecheck.knowledge.error_kinds`
     text: str  # of the first
     host: str | None = None
     ranks: list[int] = field(default_factory=list)
@@ -79,6 +79,7 @@ class JobErrors(ClusterFact, key="job_errors"):
     errors: list[Error] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
     enqueued: dict[int, int] = field(default_factory=dict)  # each rank's last collective, where the watchdog says
+    versions: dict[str, str] = field(default_factory=dict)  # of NCCL, on lines that name no host: where first
     world: int | None = None
     host_of_rank: dict[int, str] = field(default_factory=dict)
     heard: list[int] = field(default_factory=list)  # the ranks that the log has any line of

@@ -1,0 +1,107 @@
+"""How fast `nodecheck diagnose` reads a large log, and in how much memory.
+
+    python benchmarks/logs.py [--megabytes 250 500 1000] [--prose 0.1]
+
+The log is synthetic: 1024 ranks on 128 hosts, half of its bytes NCCL lines, and at its end all ranks but one time out.
+A run counts only if it names that rank and its host.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tabulate import tabulate
+
+RANKS, ABSENT = 1024, 613
+WORDS = ["the", "of", "a", "shard", "token", "loaded", "cache", "model", "sample", "window", "from", "into", "weights", "layer", "norm", "attention", "output"]
+
+
+def nccl(rank: int, text: str) -> str:
+    return f"{rank:4}: gpu{rank // 8:03}:{90000 + rank}:{95000 + rank} [{rank % 8}] NCCL INFO {text}\n"
+
+
+def start(rank: int) -> str:
+    ports = " ".join(f"[{index}]mlx5_{index}:1/IB" for index in range(8))
+    texts = [
+        "NCCL version 2.22.3+cuda12.4",
+        f"NET/IB : Using {ports} [RO]; OOB eth0:10.0.0.{rank // 8}<0>",
+        "Using network IB",
+        f"comm 0x55{rank:08x} rank {rank} nranks {RANKS} cudaDev {rank % 8} busId 18000 - Init COMPLETE",
+    ]
+    return "".join(nccl(rank, text) for text in texts)
+
+
+def nccl_line(rng: random.Random) -> str:
+    rank, draw = rng.randrange(RANKS), rng.random()
+    link = f"Channel {rng.randrange(32):02}/0 : {rank}[{rank % 8}] -> {rng.randrange(RANKS)}[{rng.randrange(8)}]"
+    if draw < 0.3:
+        return nccl(rank, f"{link} via P2P/CUMEM")
+    if draw < 0.6:
+        return nccl(rank, f"{link} [send] via NET/IB/{rank % 8}/GDRDMA")
+    buffers = f"sendbuff 0x7f{rng.getrandbits(40):x} recvbuff 0x7f{rng.getrandbits(40):x}"
+    return nccl(rank, f"AllReduce: opCount {rng.getrandbits(16):x} {buffers} count {rng.getrandbits(24)} datatype 9")
+
+
+def other_line(rng: random.Random, prose: float) -> str:
+    rank = rng.randrange(RANKS)
+    if rng.random() < prose:  # never the same twice, which is the reader's worst case
+        return f"{rank:4}: {' '.join(rng.choices(WORDS, k=16))}\n"
+    return (
+        f"{rank:4}: [2026-03-12 10:{rng.randrange(60):02}:{rng.randrange(60):02}] step {rng.randrange(10**6)} | "
+        f"loss {rng.random() * 3:.4f} | lr {rng.random() / 1000:.3e} | {rng.random() * 9000:.1f} tokens/s\n"
+    )
+
+
+def write(path: Path, megabytes: int, prose: float) -> None:
+    rng = random.Random(0)
+    with path.open("w") as file:
+        written = file.write("".join(map(start, range(RANKS))))
+        ahead = 0  # bytes of NCCL lines, less those of the others
+        while written < megabytes * 1e6:
+            line = nccl_line(rng) if ahead <= 0 else other_line(rng, prose)
+            ahead += len(line) if ahead <= 0 else -len(line)
+            written += file.write(line)
+        for rank in set(range(RANKS)) - {ABSENT}:
+            file.write(
+                f"{rank:4}: [rank{rank}]:[E312 11:00:00.1 ProcessGroupNCCL.cpp:616] [Rank {rank}] Watchdog caught "
+                "collective operation timeout: WorkNCCL(SeqNum=77, OpType=ALLREDUCE, Timeout(ms)=600000) ran for\n"
+            )
+
+
+def diagnose(path: Path) -> tuple[float, float]:
+    """Seconds and megabytes of the whole command."""
+    began = time.perf_counter()
+    command = [Path(sys.executable).with_name("nodecheck"), "diagnose", path, "--format", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        report = json.load(process.stdout)
+        usage = os.wait4(process.pid, 0)[2]
+    seconds = time.perf_counter() - began
+    first = report["findings"][0]
+    assert (first["cause"], first["hosts"]) == ("rank-absent", [f"gpu{ABSENT // 8:03}"]), first
+    assert f"rank {ABSENT} " in first["message"], first
+    return seconds, usage.ru_maxrss / 1000
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--megabytes", type=int, nargs="+", default=[250, 500, 1000])
+    parser.add_argument("--prose", type=float, default=0.1, help="the share of other lines that are free text")
+    options = parser.parse_args()
+    rows = []
+    for megabytes in options.megabytes:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "job.log")
+            write(path, megabytes, options.prose)
+            seconds, memory = diagnose(path)
+            rows.append([megabytes, seconds, path.stat().st_size / 1e6 / seconds, memory])
+    print(tabulate(rows, ["Log, MB", "Seconds", "MB/s", "Peak memory, MB"], tablefmt="github", floatfmt=".1f"))
+
+
+if __name__ == "__main__":
+    main()

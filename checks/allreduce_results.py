@@ -1,0 +1,101 @@
+"""What a benchmark's results show whatever the hardware."""
+
+from nodecheck.checking import HOSTS, Findings, check, fail, finding, ok, warn
+from nodecheck.knowledge.curves import MIB, dips, plateau, thread_twin
+from nodecheck.knowledge.suspects import PROVEN
+from nodecheck.model import Note
+from nodecheck.node.facts.collective import Collectives
+from nodecheck.node.facts.nccl_log import JobErrors
+from nodecheck.words import count, figure, listed, size
+
+
+@check("allreduce.values", causes=["allreduce-wrong-values"])
+def values(collectives: Collectives) -> Findings:
+    """Collectives give the right results."""
+    for run in collectives.runs:
+        wrong = [point for point in run.points if point.wrong]
+        if wrong or run.failed:
+            first = wrong[0] if wrong else None
+            where = f": {count(first.wrong or 0, 'element')} at {size(first.bytes)}" if first else ""
+            yield fail(
+                "allreduce-wrong-values",
+                f"{run.collective or 'the collective'} gave wrong results{where}",
+                impact="data is corrupted between GPUs, with no error. Do not train here",
+                advice=f"Unset NCCL_PROTO if it is set. To find the host: nodecheck run -w {HOSTS} --level deep",
+                evidence=[first.at if first else run.at],
+                hosts=run.hosts if run.nodes == 1 else (),
+                involved=run.hosts if run.nodes != 1 else (),
+            )
+        elif any(point.wrong == 0 for point in run.points):
+            yield ok(hosts=run.hosts)
+
+
+@check("allreduce.dips", causes=["allreduce-unsteady"], explained_by=PROVEN)
+def steady(collectives: Collectives, *, dip_share: float = 0.8, collapse_share: float = 0.33) -> Findings:
+    """Bandwidth holds up as messages grow."""
+    for run in collectives.runs:
+        found, top = dips(run, dip_share), plateau(run)
+        if top is None or sum(point.bytes >= 64 * MIB for point in run.points) < 3 or run.backend != "nccl":
+            continue
+        if len(found) < 2 and not dips(run, dip_share * dip_share):  # a change of algorithm can cost one size a little
+            yield ok(hosts=run.hosts)
+            continue
+        rates, peak = sorted(point.busbw for point, _ in found), found[-1][1]
+        low, high = (figure(float(f"{rate:.2g}")) if rate < 100 else figure(rate) for rate in (rates[0], rates[-1]))
+        sizes = list(dict.fromkeys(size(point.bytes) for point, _ in found))
+        collapsed = top.busbw < collapse_share * peak.busbw
+        yield finding(
+            "fail" if collapsed else "warn",
+            "allreduce-unsteady",
+            f"{run.collective or 'the collective'} {'collapses' if collapsed else 'dips'} to "
+            f"{low if low == high else f'{low} to {high}'} GB/s "
+            f"{f'at {listed(sizes)}' if len(sizes) <= 3 else f'from {sizes[0]} on'}, after {figure(peak.busbw)} "
+            f"at {size(peak.bytes)}",
+            impact="the path is unsteady. Suspect other work on the GPUs, or throttling"
+            if run.nodes == 1
+            else "the path is unsteady. Suspect congestion, or packet loss, as on RoCE without flow control",
+            advice=f"Run it again on idle hosts. If it stays: nodecheck run -w {HOSTS} --level deep",
+            evidence=[f"{point.at}: busbw {point.busbw:g} GB/s" for point, _ in found if point.at],
+            involved=run.hosts,
+        )
+
+
+@check("allreduce.finished", causes=["benchmark-too-short"])
+def finished(collectives: Collectives, job: JobErrors | None) -> Findings:
+    """The benchmark printed results."""
+    empty = [run for run in collectives.runs if not run.points]
+    if empty and not (job and job.errors):
+        yield warn(
+            "benchmark-too-short",
+            "the benchmark lists its GPUs and then prints no result: it hung, or the paste ends early",
+            advice="If it hung, try it with NCCL_P2P_DISABLE=1. If that runs, the cause is PCIe ACS or the IOMMU.\n"
+            f"nodecheck run -w {HOSTS} makes this and other trials, each under a time limit.",
+            evidence=[empty[0].at],
+            involved=empty[0].hosts,
+        )
+    elif not empty:
+        yield ok()
+
+
+@check("allreduce.threads")
+def threads(collectives: Collectives) -> Findings:
+    """A gap between threads and processes is the expected one."""
+    for run in collectives.runs:
+        twin = thread_twin(run, collectives.runs)
+        own, other = plateau(run), twin and plateau(twin)
+        if not (twin and own and other):
+            continue
+        gap = (
+            f"{run.collective or 'The collective'} gives {figure(other.busbw)} GB/s with a thread a GPU and "
+            f"{figure(own.busbw)} with a process a GPU"
+        )
+        yield ok(gap, hosts=run.hosts)
+        yield Note(
+            f"{gap}. That is expected, not a fault: one process can write straight into its peers' buffers, where "
+            "processes copy through a staging buffer. Training runs a process a GPU, so that figure is the one "
+            "that counts."
+        )
+        yield Note(
+            "From NCCL 2.23 on, that direct write needs registered buffers, in threads and processes alike (nccl-tests "
+            "-R 1). Compare runs only at the same version and registration."
+        )

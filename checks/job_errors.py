@@ -1,0 +1,218 @@
+"""A failed job's log: the first real error among the ranks, with the echoes set aside."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from nodecheck.checking import HOSTS, Findings, check, fail, finding, ok, warn
+from nodecheck.knowledge.error_kinds import KINDS, Kind, Role
+from nodecheck.knowledge.log_errors import first_real, has_failed, peer_of
+from nodecheck.knowledge.stragglers import Stall, hosts_of, ranks_on, stall_of
+from nodecheck.model import Finding, Note
+from nodecheck.node.facts.nccl_log import Error, JobErrors, NcclLog, Wait
+from nodecheck.node.facts.settings import Settings
+from nodecheck.words import count, duration, fold
+
+_NET = ["rendezvous-failed", "job-connect-failed", "hostname-loopback"]
+_LOADER = ["dataloader-worker-died"]
+_REFINED = ["rank-absent", "nccl-interface-unreachable", "nccl-start-unfinished"]
+_NCCL = sorted({*(kind.cause for kind in KINDS.values()), *_REFINED} - {*_NET, *_LOADER})
+# Where the hardware or the settings show the same fault, that finding says more.
+_SHOWN = [
+    *(
+        "nccl-bad-value",
+        "nccl-interface-absent",
+        "nccl-version-differs",
+        "nccl-transport-differs",
+        "acs-on",
+        "iommu-on",
+    ),
+    *("nccl-gid-index-wrong", "rdma-mtu-mismatch", "fabric-manager-down", "gpu-lost", "gpu-xid-hardware"),
+]
+
+
+@check("nccl.errors", causes=_NCCL, explained_by=_SHOWN)
+def nccl_errors(
+    job: JobErrors, logs: Mapping[str, NcclLog | None], settings: Mapping[str, Settings | None]
+) -> Findings:
+    """The log holds no error."""
+    found = _failure(job, logs, settings) or _unfinished(logs)
+    if found is None:
+        yield ok()
+        yield from (
+            Note(kind.meaning) for e in job.errors if (kind := KINDS[e.kind]).role is Role.HARMLESS and kind.meaning
+        )
+    elif found.cause in _NCCL:
+        yield found
+
+
+@check("net.errors", causes=_NET, explained_by=_SHOWN)
+def net_errors(job: JobErrors, logs: Mapping[str, NcclLog | None]) -> Findings:
+    """The job did not fail at its rendezvous or in connecting its ranks."""
+    if (found := _failure(job, logs, {})) and found.cause in _NET:
+        yield found
+
+
+@check("dataloader.errors", causes=_LOADER)
+def loader_errors(job: JobErrors) -> Findings:
+    """The job did not fail in a loader worker."""
+    if (found := _failure(job, {}, {})) and found.cause in _LOADER:
+        yield found
+
+
+def _failure(
+    job: JobErrors, logs: Mapping[str, NcclLog | None], settings: Mapping[str, Settings | None]
+) -> Finding | None:
+    first = first_real(job.errors)
+    if first is None:
+        return None
+    if first.kind == "timeout" and (stall := stall_of(job)):
+        return _stalled(stall, job, first)
+    kind = _refined(KINDS[first.kind], job, logs.get(first.host or ""), settings.get(first.host or ""))
+    alike = [error for error in job.errors if error.kind == first.kind]
+    hosts = [error.host for error in alike if error.host]
+    if kind.role is Role.ECHO:
+        return _only_echoes(first, kind, hosts, logs)
+    ranks = sorted({rank for error in alike for rank in error.ranks})
+    peer = peer_of(first)
+    peers = [host for host, log in logs.items() if peer and log and (log.bootstrap or "").endswith(f":{peer}")]
+    return finding(
+        "fail" if has_failed(job.errors) else "warn",
+        kind.cause,
+        f"{ranks_on(ranks, hosts)}: " * bool(ranks)
+        + kind.meaning
+        + (f". The peer is {peers[0] if peers else peer}" if peer else ""),
+        impact=_set_aside(job, first),
+        advice=kind.advice,
+        evidence=[_quote(first), *_others(job, first)],
+        hosts=hosts if kind.of_host else (),
+        involved=() if kind.of_host else dict.fromkeys([*hosts, *peers]),
+    )
+
+
+def _refined(kind: Kind, job: JobErrors, log: NcclLog | None, settings: Settings | None) -> Kind:
+    """What the lines before an error make of it."""
+    if log is None:
+        return kind
+    if kind.name == "connect" and (log.bootstrap or "").startswith(("lo:", "docker", "virbr", "br-", "veth")):
+        return replace(
+            kind,
+            cause="nccl-interface-unreachable",
+            meaning=f"NCCL offers its peers {log.bootstrap}, which other hosts cannot reach",
+            advice="Set NCCL_SOCKET_IFNAME to the interface that joins the hosts. Look in /etc/nccl.conf too.",
+            of_host=True,
+        )
+    roce = log.adapters and all(adapter.link == "RoCE" for adapter in log.adapters)
+    version = log.version or next(iter(job.versions), None)
+    old = version and tuple(map(int, version.split("."))) < (2, 21)
+    if kind.name == "completion-retries" and roce and old and not (settings and settings.value("NCCL_IB_GID_INDEX")):
+        return replace(
+            kind,
+            cause="nccl-gid-index-wrong",
+            meaning=f"the peer did not acknowledge. On RoCE, NCCL {version} takes GID 0, which is seldom routed, and "
+            "NCCL_IB_GID_INDEX is not set. Less likely: the MTU, the route, or a dead peer",
+            advice="Set NCCL_IB_GID_INDEX to the RoCE v2 IPv4 entry. To find it: show_gids | nodecheck diagnose -",
+        )
+    return kind
+
+
+def _quote(error: Error) -> str:
+    return f"{error.at}: {error.text}"
+
+
+def _others(job: JobErrors, first: Error) -> Iterator[str]:
+    """Errors of other causes, which may be faults of their own."""
+    causes = {KINDS[first.kind].cause}
+    for error in job.errors:
+        if (kind := KINDS[error.kind]).role is Role.ROOT and kind.cause not in causes:
+            causes.add(kind.cause)
+            yield f"also {_quote(error)}"
+
+
+def _set_aside(job: JobErrors, first: Error) -> str | None:
+    later = [e for e in job.errors if e.kind != first.kind and Role.ROOT < KINDS[e.kind].role < Role.HARMLESS]
+    echoes = sum(error.count for error in later)
+    return f"this is the first real error; {count(echoes, 'other error line')} can follow from it" if echoes else None
+
+
+def _only_echoes(first: Error, kind: Kind, loud: list[str], logs: Mapping[str, NcclLog | None]) -> Finding:
+    quiet = [host for host in logs if host and loud and host not in loud] if first.kind == "peer-gone" else []
+    suspect = f". {fold(quiet)} logged no error, so look there first" if 0 < len(quiet) <= len(loud) else ""
+    return fail(
+        "job-failed",
+        f"{kind.meaning or 'the job failed'}, and the error that began it is not in this log",
+        impact=f"the lines{f' of {fold(loud)}' if loud else ''} only echo a failure elsewhere{suspect}",
+        advice="Run again with NCCL_DEBUG=INFO, and give nodecheck the logs of all hosts, with their kernel logs.",
+        evidence=[_quote(first)],
+        involved=[*loud, *quiet],
+    )
+
+
+def _call(wait: Wait) -> str:
+    return f"{wait.operation} number {wait.sequence}" if wait.sequence else f"{wait.operation}"
+
+
+def _stalled(stall: Stall, job: JobErrors, first: Error) -> Finding:
+    def who(ranks: list[int]) -> str:
+        return ranks_on(ranks, hosts_of(ranks, job))
+
+    waited = f"{ranks_on(stall.waiting, [])} waited {duration(stall.first.seconds or 0)}"
+    everyone = hosts_of(stall.waiting, job)
+    if stall.different:
+        odd = stall.different[0]
+        return fail(
+            "nccl-ranks-disagree",
+            f"{who([wait.rank for wait in stall.different])} called {_call(odd)} on {odd.elements} elements, where the "
+            f"others called {stall.first.operation} on {stall.first.elements}",
+            impact="the ranks ran different code. That is a fault of the program, not of the cluster",
+            advice="TORCH_DISTRIBUTED_DEBUG=DETAIL stops at the first call that differs.",
+            evidence=[odd.at, stall.first.at],
+            involved=everyone,
+        )
+    if stall.absent:
+        return fail(
+            "rank-absent",
+            f"{who(stall.absent)} did not arrive at {_call(stall.first)}; {waited}",
+            impact="the ranks that report the time-out are not the cause. The absent one was stuck, in its data, its "
+            "GPU or its own code, or had left",
+            advice=f"Read that rank's last lines and its host's kernel log, then: nodecheck run -w {HOSTS}\n"
+            "While it hangs, py-spy dump --pid PID shows where.",
+            evidence=[_quote(first)],
+            hosts=hosts_of(stall.absent, job),
+            involved=() if hosts_of(stall.absent, job) else filter(None, (error.host for error in job.errors)),
+        )
+    if stall.behind:
+        reading = (
+            f"{who([wait.rank for wait in stall.behind])} is still in {_call(stall.behind[0])}: the ranks are out "
+        )
+        reading += "of step, or its GPU stalled"
+    elif stall.unheard:
+        reading = (
+            f"The log shows no time-out of {who(stall.unheard)}. If none is in their own log, they did not arrive."
+        )
+    else:
+        reading = (
+            "Every rank in the log arrived, so a link or a GPU stalled, unless the job has more ranks than it shows."
+        )
+    return fail(
+        "collective-timeout",
+        f"{_call(stall.first)} timed out; {waited}",
+        impact=reading,
+        advice=f"Give nodecheck the logs of all hosts. To test their links and GPUs: nodecheck run -w {HOSTS}\n"
+        "Next time, TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1 records who was where.",
+        evidence=[_quote(first), *(wait.at for wait in [stall.first, *stall.behind[:1]] if wait.at != first.at)],
+        involved=[*everyone, *hosts_of(stall.unheard, job)],
+    )
+
+
+def _unfinished(logs: Mapping[str, NcclLog | None]) -> Finding | None:
+    seen = {host: log for host, log in logs.items() if log}
+    started = {host: log for host, log in seen.items() if "started" in log.signs}
+    if not started or any(log.completed or log.links for log in seen.values()):
+        return None
+    return warn(
+        "nccl-start-unfinished",
+        "NCCL began to set up and never finished: the job hung there, or the log ends early",
+        advice=f"If it hung, look for a wrong interface or a firewall: nodecheck run -w {HOSTS} --only net",
+        evidence=[log.signs["started"] for log in started.values()],
+        involved=started,
+    )

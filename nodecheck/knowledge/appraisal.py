@@ -1,0 +1,124 @@
+"""A run beside what its hardware should give. Where a paste does not show the hardware, the usual is assumed."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from nodecheck.case import UNNAMED
+from nodecheck.knowledge.bandwidth import Expectation, Hardware, expect
+from nodecheck.knowledge.curves import LIVE, plateau
+from nodecheck.knowledge.gpus import Model, model_of
+from nodecheck.knowledge.hardware import Inventory
+from nodecheck.knowledge.transport import adapter_names, over_tcp
+from nodecheck.node.facts.collective import Point, Run
+from nodecheck.node.facts.nccl_log import NcclLog
+from nodecheck.words import count
+
+_USUAL_PORTS = {"V100": (4, 100), "A100": (8, 200), "A800": (8, 200)}  # as their DGX has; later ones 8 x 400
+_EFA_PORTS = {"V100": (1, 100), "A100": (4, 100)}  # later ones 32 x 100
+
+
+@dataclass
+class Appraisal:
+    run: Run
+    point: Point  # on the plateau
+    hosts: list[str]
+    nodes: int | None
+    hardware: Hardware
+    expectation: Expectation
+    assumed: str | None = None  # "2 hosts of 8 H100, each with 8 x 400 Gb/s"
+    log: NcclLog | None = None
+    only_two: bool = False  # the case has no third host to compare with
+
+    @property
+    def name(self) -> str:
+        return self.run.collective or "the collective"
+
+    @property
+    def share(self) -> float | None:
+        return self.point.busbw / self.expectation.value if self.expectation.value else None
+
+    @property
+    def expected(self) -> float | None:
+        """That of the algorithm which seems to have run."""
+        best, ring = self.expectation.best, self.expectation.value
+        return best if best and ring and self.point.busbw > 1.05 * ring else ring
+
+
+def appraise(run: Run, inventory: Inventory, logs: Mapping[str, NcclLog | None]) -> Appraisal | None:
+    point = plateau(run)
+    if point is None:
+        return None
+    hosts = run.hosts or [host for host, log in logs.items() if log] or inventory.shown
+    log = next(filter(None, map(logs.get, [*hosts, UNNAMED])), None)
+    run = replace(run, ranks=run.ranks or (log.ranks if log else None))
+    hardware = inventory.of_all(hosts, run.gpu)
+    said = inventory.described.nodes if inventory.described else None
+    nodes = run.nodes or inventory.expected.nodes or (log and log.nodes) or _nodes_of(run, hardware[0], said)
+    unknown = Expectation(None, "the number of hosts is not known")
+    found = Appraisal(run, point, hosts, nodes, hardware[0], unknown, log=log, only_two=len(logs) == len(hosts) == 2)
+    if run.backend != "nccl":
+        return replace(found, expectation=Expectation(None, f"no figure is known for {run.backend}"))
+    if nodes is None:
+        return found
+    found = min((_with(found, each) for each in hardware), key=lambda each: each.expectation.value or float("inf"))
+    if run.tool == LIVE:
+        return found
+    if nodes > 1 and log and over_tcp(log) and not found.hardware.nics:
+        return _with(found, replace(found.hardware, nics=0))
+    if found.expectation.value is None:
+        return _best_guess(found)
+    one_host_is_a_guess = nodes == 1 and not (run.nodes or inventory.expected.nodes or said or (log and log.nodes))
+    return replace(found, assumed="one host") if one_host_is_a_guess else found
+
+
+def _nodes_of(run: Run, hardware: Hardware, said: int | None) -> int | None:
+    if said and (run.ranks or said) % said == 0 and (run.ranks or said) <= 8 * said:
+        return said
+    usual = 4 if hardware.model and hardware.model.pcie_generation is None else 8
+    return -(-run.ranks // (hardware.gpus or usual)) if run.ranks else None
+
+
+def _with(found: Appraisal, hardware: Hardware, assumed: str | None = None) -> Appraisal:
+    run = found.run
+    expectation = expect(
+        hardware, nodes=found.nodes or 1, ranks=run.ranks, collective=run.collective, algorithm=run.algorithm
+    )
+    return replace(found, hardware=hardware, expectation=expectation, assumed=assumed)
+
+
+def _best_guess(found: Appraisal) -> Appraisal:
+    """The most usual hardware; or, where not even the GPU is known, a less usual one that gives just this figure."""
+    guesses = [guess for hardware in _usual(found) if (guess := _with(found, hardware, _words(found, hardware))).share]
+    fitting = (guess for guess in guesses[1:] if 0.9 <= (guess.share or 0) <= 1.1)
+    return next(fitting, guesses[0]) if guesses else found
+
+
+def _usual(found: Appraisal) -> Iterator[Hardware]:
+    known, log = found.hardware, found.log
+    if known.model is None and found.run.gpu:
+        return
+    if found.nodes != 1 and known.nics == 0:
+        return
+    models = [known.model] if known.model else [model_of("H100"), model_of("A100")]
+    for model in filter(None, models):
+        efa = log is not None and "efa" in log.signs
+        nics, gbps = _usual_ports(model, efa)
+        gbps = 100 if log and log.adapters and log.adapters[0].name.startswith("hfi") else gbps  # Omni-Path
+        listed = len(adapter_names(log.adapters)) if log and log.adapters else nics
+        usual = replace(
+            known, model=model, nics=known.nics or min(listed, nics), nic_gbps=known.nic_gbps or gbps, virtual=efa
+        )
+        yield usual
+        if model.family == "A100" and not (known.model or known.nics or log):
+            yield replace(usual, nics=4)
+
+
+def _usual_ports(model: Model, efa: bool) -> tuple[int, int]:
+    return _EFA_PORTS.get(model.family, (32, 100)) if efa else _USUAL_PORTS.get(model.family, (8, 400))
+
+
+def _words(found: Appraisal, hardware: Hardware) -> str:
+    nodes, ranks = found.nodes or 1, found.run.ranks
+    gpus = f"{max(1, ranks // nodes) if ranks else hardware.gpus or 8} {hardware.model.name if hardware.model else ''}"
+    ports = f", each with {hardware.nics} x {hardware.nic_gbps:g} Gb/s" if nodes > 1 and hardware.nic_gbps else ""
+    return f"{count(nodes, 'host')} of {gpus}{ports}"

@@ -1,0 +1,95 @@
+"""What a report says of a run beside its verdict: its figures, and how not to misread them."""
+
+from collections.abc import Iterator
+
+from nodecheck.knowledge.appraisal import Appraisal
+from nodecheck.knowledge.bandwidth import NIC_SHARE
+from nodecheck.knowledge.curves import LIVE, is_too_short
+from nodecheck.knowledge.transport import describe
+from nodecheck.model import Measurement, Note
+from nodecheck.words import figure, size
+
+_OPTIONS = "say what you have with --gpu, --nodes and --nics."
+
+
+def measurements(found: Appraisal, alone: bool) -> Iterator[Measurement]:
+    """The plateau, then the curve. A pasted run that is not `alone` of its collective is named by its place."""
+    run, point = found.run, found.point
+    name = run.collective or "collective"
+    pair = found.nodes == 2 and run.algorithm == "ring"
+    yield Measurement(
+        name=name,
+        hosts=run.hosts,
+        bytes=point.bytes,
+        value=point.busbw,
+        unit="GB/s",
+        expected=round(found.expected, 1) if found.expected else None,
+        algorithm=run.algorithm,
+        scope="host" if found.nodes == 1 else "pair" if pair else "cluster",
+        subject=None if alone else run.at,
+        algbw=point.algbw,
+        transport=run.transport or (describe(found.log) if found.log else None),
+        basis=found.expectation.basis + (f", if this is {found.assumed}" if found.assumed else ""),
+    )
+    for each in run.points if len(run.points) > 1 else ():
+        yield Measurement(
+            name=name,
+            hosts=run.hosts,
+            bytes=each.bytes,
+            value=each.busbw,
+            unit="GB/s",
+            algorithm=run.algorithm,
+            scope="sweep",
+            subject=None if alone else run.at,
+            algbw=each.algbw,
+        )
+
+
+def remarks(found: Appraisal) -> Iterator[Note]:
+    """For the reader of a pasted table."""
+    run = found.run
+    if run.tool == LIVE:
+        return
+    if found.share is None:
+        yield from _not_judged(found)
+    elif found.share >= 0.8:
+        yield from _healthy(found)
+    if found.nodes == 2 and run.collective == "all_reduce" and run.algorithm != "ring" and run.ranks != 2:
+        yield from _flattery(found)
+
+
+def _flattery(found: Appraisal) -> Iterator[Note]:
+    wire = found.expectation.wire
+    if found.share is None or found.share >= 0.5:
+        above = (
+            f"That is why this is above the {figure(wire)} GB/s of the ports. "
+            if wire and found.point.busbw > wire
+            else ""
+        )
+        yield Note(
+            f"Two nodes flatter the network: a tree can show up to twice its rate, and so hide a slow port. {above}"
+            "To judge the network, run with NCCL_ALGO=Ring or on more nodes."
+        )
+
+
+def _not_judged(found: Appraisal) -> Iterator[Note]:
+    if found.run.collective != "all_reduce" or found.hardware.nics == 0:
+        return
+    if found.nodes is None or (found.nodes > 1 and not found.expectation.wire):
+        gbps = figure(float(f"{found.point.busbw * 8 / NIC_SHARE:.2g}"))
+        yield Note(f"The bandwidth is not judged. Across hosts it takes {gbps} Gb/s of ports on each: {_OPTIONS}")
+
+
+def _healthy(found: Appraisal) -> Iterator[Note]:
+    run, point, model = found.run, found.point, found.hardware.model
+    if found.assumed:
+        yield Note(f"The verdict assumes {found.assumed}. For faster hardware it is too slow: {_OPTIONS}")
+    if run.average and run.average < 0.7 * point.busbw:
+        yield Note("`Avg bus bandwidth` is a mean over all sizes, the tiny ones too, and means nothing.")
+    if run.collective == "all_reduce" and point.algbw and model and found.nodes == 1:
+        yield Note(
+            f"Read busbw ({figure(point.busbw)} GB/s), not algbw ({figure(point.algbw)}). The datasheet's "
+            f"{figure(2 * model.links * model.link_speed)} GB/s of NVLink adds both directions and has no overhead."
+        )
+    if found.expected and point.busbw < 0.95 * found.expected and is_too_short(run, found.nodes or 1):
+        yield Note(f"The run stops at {size(point.bytes)}, too short to reach the plateau. -e 8G would show it.")
