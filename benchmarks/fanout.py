@@ -17,6 +17,7 @@ from tests.cluster import NODECHECK, Cluster
 PYTHON = "/usr/bin/python3"
 AT_ONCE = 64
 BARE = "bare ssh"
+ANSIBLE_SSH = "-C -o ControlMaster=auto -o ControlPersist=8s"  # its default, but no master lasts to the next round
 
 
 def clients(cluster, ansible):
@@ -30,19 +31,20 @@ def clients(cluster, ansible):
     }
     if ansible:
         setup = ["all", "-i", hosts, "-m", "setup", "-T", "120", "-e", f"ansible_python_interpreter={PYTHON}"]
-        commands["ansible -m setup"] = [ansible, *setup, "--forks", AT_ONCE]
+        commands["ansible -m setup"] = ["env", f"ANSIBLE_SSH_ARGS={ANSIBLE_SSH}", ansible, *setup, "--forks", AT_ONCE]
     return commands
 
 
 def seconds(cluster, command):
     started = time.monotonic()
-    cluster.controller.run(command, timeout=900, env={"LC_ALL": "C.UTF-8", "ANSIBLE_SSH_ARGS": "-C -S none"})
+    cluster.controller.run(command, timeout=900, env={"LC_ALL": "C.UTF-8", "PYTHONDONTWRITEBYTECODE": ""})
     return time.monotonic() - started
 
 
 def rows(hosts, repeats, ansible):
     with Cluster(hosts) as cluster:
         commands = clients(cluster, ansible)
+        seconds(cluster, [*NODECHECK, "run", "-w", "h1", "--level", "quick"])  # compiles it, as an install does
         rounds = [{name: seconds(cluster, command) for name, command in commands.items()} for _ in range(repeats)]
     for name in commands:
         times = [taken[name] for taken in rounds]

@@ -13,11 +13,11 @@ from nodecheck.options import Access, Host
 from nodecheck.session.calls import Call, Failure, Message
 from nodecheck.transport.base import Obstacle
 from nodecheck.transport.openssh import login_command
-from nodecheck.transport.via import split_command
 
 MAX_NOISE_BYTES = 4 << 20  # of banners and profiles
 MAX_MESSAGE_BYTES = 64 << 20
 SLACK_SECONDS = 8.0  # for a node to kill a late worker and say so
+COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 ASSIGNMENT = re.compile(r"\b([A-Za-z_][A-Za-z0-9_]*=)\S.*")
 
 ENDED_IN: dict[Phase, Trouble] = {
@@ -55,8 +55,8 @@ class Link:
 
     def hear_noise(self, line: bytes) -> None:
         self._noise += len(line) + 32  # so that endless empty lines count too
-        if line.strip():
-            self._said.append(line[:300])
+        if text := COLOUR.sub(b"", line[:300]).strip():
+            self._said.append(text)
         if self._noise > MAX_NOISE_BYTES:
             self.give_up("junk", "it prints without end")
 
@@ -148,9 +148,8 @@ class Link:
             return
         reach, access = self.reach, self._access
         reach.trouble, reach.phase, reach.detail = trouble, self.phase, _without_values(detail)
-        reach.said = [_without_values(line.decode(errors="replace").strip()) for line in self._said]
+        reach.said = [_without_values(line.decode(errors="replace")) for line in self._said]
         reach.wanted_python = access.python
-        reach.wrapper = None if access.wrap is None else split_command("--wrap", access.wrap)[0].partition("=")[0]
         if access.via is None and access.transport in (None, "ssh", "paramiko"):
             reach.login = shlex.join(login_command(self.host, access))
         if self.phase == "work":

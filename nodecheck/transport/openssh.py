@@ -32,7 +32,9 @@ MESSAGES: tuple[tuple[str, Obstacle], ...] = (
     (r"connect to host .*: |open failed: connect failed", "down"),
     (r"open failed: administratively prohibited", "login-failed"),
 )
-DROPPED = r"(kex|ssh)_exchange_identification|banner exchange: |Connection reset by \S+ port|MaxStartups"
+# Dropped before the server's greeting. Newer versions say only that it closed, and a refusal that gives no reason
+# looks the same.
+DROPPED = r"_exchange_identification|\A((Connection (closed|reset) by|banner exchange:) .*\n?)+\Z"
 
 
 class OpenSshTransport(CommandTransport):

@@ -7,6 +7,7 @@ from tests.cluster import NODECHECK, Run
 
 QUICK = ("--level", "quick")
 LOGIN_ONLY = (*QUICK, "--only", "host.reach")
+NEVER = "/run/never"
 TRANSPORTS = ("ssh", "paramiko")
 
 
@@ -50,4 +51,4 @@ def words_on(run, host):
 
 def block_reads(host, path):
     """Make every read of a file wait for ever."""
-    host.run(f"mkfifo /run/never; mount --bind /run/never {path}")
+    host.run(f"mkfifo {NEVER}; mount --bind {NEVER} {path}")

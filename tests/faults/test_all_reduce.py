@@ -19,7 +19,8 @@ def wait_for_all_reduce(host):
         lines = Path(f"/proc/{host.pid}/net/dev").read_text().splitlines()
         return next(int(line.split()[9]) for line in lines if line.split()[0] == "eth0:")
 
-    wait_until(lambda: sent() > 2 << 20, f"an all_reduce on {host}", 90)
+    before = sent()
+    wait_until(lambda: sent() - before > 1 << 20, f"an all_reduce on {host}", 90)
 
 
 def measured_together(run):
@@ -53,12 +54,16 @@ def test_a_signal_ends_the_run_and_leaves_nothing(make_cluster, tmp_path, number
         assert blamed(run) == {}
 
 
-@pytest.mark.parametrize(("fault", "victim"), [("dies", "h1"), ("freezes", "h1"), ("is cut off", "h1"), ("dies", "h3")])
-def test_a_host_that_goes_is_named_and_the_rest_are_measured(make_cluster, fault, victim):
-    """The first host holds the rendezvous store."""
+@pytest.mark.parametrize(
+    ("fault", "victim", "phase"),
+    [("dies", "h1", "in pairs"), ("freezes", "h1", "over"), ("is cut off", "h1", "in pairs"), ("dies", "h3", "over")],
+)
+def test_a_host_that_goes_is_named_and_the_rest_are_measured(make_cluster, fault, victim, phase):
+    """h1 has rank 0. No host holds a rendezvous store: its keys go through the session."""
     cluster = make_cluster(3, mbit=100)
     host = cluster[victim]
     with started(cluster, *TIMEOUT) as process:
+        assert any(f"all_reduce {phase}" in line for line in process.stderr)
         wait_for_all_reduce(host)
         {"dies": host.kill, "freezes": host.freeze, "is cut off": host.link.cut}[fault]()
         run = result(process)

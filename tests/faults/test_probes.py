@@ -3,12 +3,12 @@
 import os
 import signal
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.cluster import wait_until
-from tests.faults.runs import QUICK, TRANSPORTS, blamed, block_reads, passed, result, started, words_on
+from tests.faults.runs import NEVER, QUICK, TRANSPORTS, blamed, block_reads, passed, result, started, words_on
 
 SYSFS_FILE = "/sys/class/net/eth0/mtu"
 
@@ -51,16 +51,6 @@ def test_a_process_that_cannot_be_killed_is_reported_and_not_waited_for(make_clu
     assert cluster.leftovers() == {}
 
 
-def is_blocked(host):
-    def waits_on_the_pipe(pid):
-        try:
-            return Path(f"/proc/{pid}/wchan").read_text() in ("wait_for_partner", "fifo_open", "pipe_wait")
-        except OSError:
-            return False
-
-    return any(map(waits_on_the_pipe, host.processes()))
-
-
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_hosts_that_die_freeze_or_lose_their_link_while_probes_run(make_cluster, transport):
     cluster = make_cluster(4)
@@ -68,9 +58,9 @@ def test_hosts_that_die_freeze_or_lose_their_link_while_probes_run(make_cluster,
     faults = {dies: dies.kill, freezes: freezes.freeze, cut_off: cut_off.link.cut}
     for host in faults:
         block_reads(host, SYSFS_FILE)
-    with started(cluster, *QUICK, "--timeout", "8", "--transport", transport) as process:
+    with started(cluster, *QUICK, "--timeout", "8", "--transport", transport) as process, ExitStack() as pipes:
         for host, fault in faults.items():
-            wait_until(lambda host=host: is_blocked(host), f"the probes on {host}")
+            pipes.enter_context(host.path(NEVER).open("w"))  # returns once a probe reads
             fault()
         run = result(process)
     assert (run.status, blamed(run)) == (1, {host.name: {"host-lost"} for host in faults}), run

@@ -108,6 +108,7 @@ def test_all_node_code_runs_on_python_38():
     [
         ("no-such-wrapper exec -i", "wrapper-failed", "wrapper", "not found"),
         ("echo 'No such container: train' >&2; false", "wrapper-failed", "wrapper", "No such container: train"),
+        (r"printf '\033[91mERROR: no image\n\033[0m'; false", "wrapper-failed", "wrapper", "1 ERROR: no image"),
         ("</dev/null env", "wrapper-failed", "wrapper", "stdin"),
         ("sleep 600;", "silent", "wrapper", "no answer"),
         ("yes;", "junk", "wrapper", "without end"),

@@ -42,6 +42,7 @@ def test_a_misspelt_option_is_bad_usage():
         ("alice@jump: Permission denied (publickey).\r\n" + CLOSED, "key-refused", False),
         ("kex_exchange_identification: read: Connection reset by peer\r\n", None, True),
         (CLOSED, None, True),
+        ("Connection closed by 10.0.0.1 port 22\r\nConnection closed by UNKNOWN port 65535\r\n", None, True),
         ("Access denied by pam_slurm_adopt: no active jobs\r\nConnection closed by 10.0.0.1 port 22", None, False),
     ],
 )

@@ -10,6 +10,7 @@ CONTAINER = f"""#!/bin/sh
 exec unshare --mount taskset -c {min(getattr(os, "sched_getaffinity", lambda _: [0])(0))} \\
     sh -c 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"' sh "$@"
 """
+WRAPPED = {"shm-too-small", "cpu-binding"}
 
 
 @pytest.fixture(scope="module")
@@ -20,13 +21,6 @@ def cluster(make_module_cluster):
         host.write("/run/container", CONTAINER, 0o755)
         cluster.controller.write(f"/run/enter/{host.name}", f'#!/bin/sh\nexec nsenter -at {host.pid} "$@"\n', 0o755)
     return cluster
-
-
-def seen(run):
-    return {
-        host: (facts["cpus"]["usable"], facts["system"]["shm"]["total"])
-        for host, facts in run.report["facts"]["hosts"].items()
-    }
 
 
 @pytest.mark.parametrize(
@@ -41,9 +35,12 @@ def seen(run):
 )
 def test_what_is_judged_is_what_the_wrapper_shows(cluster, way):
     run = cluster.check(*QUICK, "--workers", "4", *way)
-    assert passed(run, "host.reach") == {"h1", "h2"}, run
-    print(run, run.report["facts"])
+    assert {(cause, host) for cause in WRAPPED for host in cluster.names} <= run.problems, run
     assert cluster.leftovers() == {}
+
+
+def test_without_the_wrapper_the_same_hosts_show_neither(cluster):
+    assert WRAPPED.isdisjoint(cause for cause, _ in cluster.check(*QUICK, "--workers", "4").problems)
 
 
 def test_a_wrapper_that_fails_on_one_host(cluster):

@@ -45,5 +45,4 @@ class Reach(HostFact, key="reach"):
     said: list[str] = field(default_factory=list)  # the last lines that were not ours
     stuck: list[StuckProcess] = field(default_factory=list)
     login: str | None = None  # the ssh command that reaches the host by hand
-    wrapper: str | None = None  # the program of --wrap; its arguments may be secret
     wanted_python: str | None = None  # --python
