@@ -12,6 +12,7 @@ from nodecheck import __version__
 from nodecheck.case import UNNAMED, Case, Facts, Unseen
 from nodecheck.catalogue import Catalogue
 from nodecheck.checking import HOSTS, Check, Findings, Need, finding, skip, unknown
+from nodecheck.echoes import without_echoes
 from nodecheck.model import SEVERITY, Finding, Measurement, Note, Report, Table, worst
 from nodecheck.waivers import Waiver, waive
 from nodecheck.words import fold
@@ -27,7 +28,7 @@ def judge(
 ) -> Report:
     said = [item for check in catalogue.checks for item in _run(check, case, (thresholds or {}).get(check.name, {}))]
     findings = [*catalogue.broken_plugins, *(item for item in said if isinstance(item, Finding))]
-    report = new_report(case.hosts, _fold(waive(_without_echoes(findings, catalogue), waivers)))
+    report = new_report(case.hosts, _fold(waive(without_echoes(findings, catalogue.checks), waivers)))
     report.measurements = [replace(item, hosts=_named(item.hosts)) for item in said if isinstance(item, Measurement)]
     report.context = list(case.context)
     report.notes = list(dict.fromkeys(item.text for item in said if isinstance(item, Note)))
@@ -140,33 +141,6 @@ def _verdicts(findings: list[Finding], hosts: list[str], blame: bool) -> Iterato
                 found.hosts = left
                 yield found
         settled |= named
-
-
-def _without_echoes(findings: list[Finding], catalogue: Catalogue) -> Iterator[Finding]:
-    """Turn a problem that only follows from another one into a skip, and add its cost to that one."""
-    roots: dict[tuple[str | None, str], Finding] = {}
-    for found in sorted((found for found in findings if found.is_problem), key=lambda found: SEVERITY[found.status]):
-        roots.update({(found.cause, host): found for host in found.hosts + found.involved or [UNNAMED]})
-    explained_by = {check.name: check.explained_by for check in catalogue.checks}
-    for found in findings:
-        causes = explained_by.get(found.check, ()) if found.is_problem else ()
-        root_of = {
-            host: root
-            for host in (found.hosts or found.involved or [UNNAMED] if causes else ())
-            for cause in causes
-            if (root := roots.get((cause, host))) and root is not found and _outweighs(root, found)
-        }
-        for host, root in root_of.items():
-            root.evidence = [*root.evidence, f"so also: {found.message}"]
-            yield replace(skip(f"follows from {root.cause}", hosts=[host]), check=found.check)
-        if not root_of:
-            yield found
-        elif left := [host for host in found.hosts if host not in root_of]:
-            yield replace(found, hosts=left)
-
-
-def _outweighs(root: Finding, echo: Finding) -> bool:
-    return SEVERITY[root.status] >= SEVERITY[echo.status]
 
 
 def _fold(findings: Iterable[Finding]) -> list[Finding]:

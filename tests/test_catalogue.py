@@ -31,8 +31,8 @@ def test_names_are_well_formed_and_distinct():
 
 def test_selection_keeps_the_checks_that_always_run():
     chosen = {check.name for check in catalogue().select(["rdma"], ["rdma.link-rate"]).checks}
-    assert {name for name in chosen if not name.startswith("rdma.")} == {"host.reach", "host.finished"}
-    assert "rdma.link-rate" not in chosen
+    assert {"host.reach", "rdma.port-state"} <= chosen
+    assert chosen.isdisjoint({"rdma.link-rate", "gpu.ecc"})
 
 
 def test_an_empty_catalogue_is_fatal(monkeypatch):

@@ -84,6 +84,14 @@ def test_an_echo_gives_way_only_on_the_host_with_its_cause():
     ]
 
 
+def test_of_two_findings_that_explain_each_other_one_stays():
+    @check("host.draught", explained_by=["hot"])
+    def draught(fan: Fan) -> Findings:
+        yield warn("fan-slow", "there is no draught")
+
+    assert said(with_fans(n1=5), heat, draught) == [("warn", ["n1"]), ("skip", ["n1"])]
+
+
 def test_a_warning_never_hides_a_failure():
     @check("host.fire", explained_by=["hot"])
     def fire(fan: Fan) -> Findings:

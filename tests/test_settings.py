@@ -32,7 +32,7 @@ def test_a_threshold_changes_the_verdict(settings, table, encoding):
 def test_defaults_give_way_to_the_command_line(settings):
     settings.write_text('[defaults]\nstrict = true\nformat = "junit"\nlevel = "quick"\n')
     assert (invoke(*SLOW).exit_code, invoke(*SLOW).stdout[:5]) == (1, "<?xml")
-    assert invoke(*SLOW, "--format", "text").stdout.startswith("WARN")
+    assert invoke(*SLOW, "--format", "text").stdout.count("WARN") == 1
 
 
 def test_paths_are_relative_to_the_file(tmp_path):

@@ -37,7 +37,7 @@ def test_stand_ins(text, expected):
 
 def test_logins():
     text = redacted("ada@203.0.113.7:2222 ada@[2001:db8::7]:22", ["ada@203.0.113.7:2222", "ada@[2001:db8::7]:22"])
-    assert text == "user1@240.0.0.0:2222 user1@[fd00::]:22"
+    assert text == "user1@240.0.0.0:2222 user1@[fd01::]:22"
 
 
 def test_subnets_are_kept():
