@@ -32,7 +32,7 @@ _NAMES = (*BY_DEVICE_ID.values(), *(f"Tesla V100-{form}-{size}GB" for form in ("
 
 def completed(start: str, memory: int | None) -> str | None:
     """The name that a narrow table cut to `NVIDIA A100-PCI...`. Left as it is, that would read as another model."""
-    names = [name for name in _NAMES if name.startswith(start)]
+    names = [name for name in _NAMES if name.startswith((start, f"NVIDIA {start}"))]
     if len(names) > 1 and memory:
         names = [name for name in names if f"{round(memory / 2**33) * 8}GB" in name]
     return names[0] if len(names) == 1 else None

@@ -23,7 +23,9 @@ _COMPUTE_MODES = {"default": "default", "exclusive_process": "exclusive", "prohi
 _VIRTUALIZATIONS = {"none": "none", "pass-through": "passthrough", "vgpu": "vgpu"}
 _RECOVERIES = {
     **{action: action for action in ("none", "reset", "reboot", "drain and reset")},
-    "gpu reset": "reset", "node reboot": "reboot", "drain p2p": "drain P2P",
+    "gpu reset": "reset",
+    "node reboot": "reboot",
+    "drain p2p": "drain P2P",
 }
 _REASONS = {
     facts.IDLE: ("idle", "gpu_idle"),

@@ -22,14 +22,15 @@ def ibstat(lines: Sequence[Line]) -> Iterator[Reading]:
     found = [(block, _port(block)) for block in blocks(lines, _TITLE, _VALUE)]
     if found and found[-1][0].device and lines[-1].text.lstrip().startswith("Rate:"):
         found[-1][1].gbps = None  # more should follow, so it may be cut short
-    yield from readings(
-        (block.start, port) for block, port in found if port.state and (port.device or port.physical or port.gbps)
-    )
+    yield from readings((block.start, port) for block, port in found if port.device or port.physical or port.gbps)
     for line in lines:
         if panic := _PANIC.search(line.text):
-            understood = f"it failed on {panic['device']}"
+            understood = f"ibstat failed on {panic['device']}"
             yield Reading(
-                [Rdma(unreadable=[panic["device"]])], understood, line, partly="it lists no adapter after that"
+                [Rdma(unreadable=[panic["device"]], unreadable_at=line.at, partial=True)],
+                understood,
+                line,
+                partly="it lists no adapter after that",
             )
 
 

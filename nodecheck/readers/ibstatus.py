@@ -4,21 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 
 from nodecheck.node.facts.rdma import Port
-from nodecheck.readers.excerpt import number
+from nodecheck.readers.excerpt import integer, number
 from nodecheck.readers.format import Line, Reading, reads
 from nodecheck.readers.rdma_listing import DEVICE, LINK_LAYERS, PHYSICAL_STATES, Block, blocks, readings
 
 _TITLE = re.compile(rf"Infiniband device ['\u2018]{DEVICE}['\u2019] port (?P<port>\d{{1,3}}) status")
 _VALUE = re.compile(
-    r"(?P<name>sm lid|state(?=: \d:)|phys state|rate(?=: \S+ Gb)|link_layer): (?:\d: )?(?P<value>\S{1,60})"
+    r"(?P<name>sm lid|state(?=: \d:)|phys state|rate(?=: \S+ Gb)|link_layer): (?:\d: )?(?P<value>.{1,60})"
 )
 _STATES = ("DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER")
 
 
 @reads("ibstatus", triggers=["Infiniband device ", "phys state:", "Gb/sec ("])
 def ibstatus(lines: Sequence[Line]) -> Iterator[Reading]:
-    found = ((block.start, _port(block)) for block in blocks(lines, _TITLE, _VALUE))
-    return readings((line, port) for line, port in found if port.state)
+    return readings((block.start, _port(block)) for block in blocks(lines, _TITLE, _VALUE))
 
 
 def _port(block: Block) -> Port:
@@ -30,6 +29,7 @@ def _port(block: Block) -> Port:
         state=value("state") if value("state") in _STATES else None,
         physical=value("phys state") if value("phys state") in PHYSICAL_STATES else None,
         gbps=number(value("rate")),
+        lanes=integer(value("rate", "").partition("(")[2]),
         link_layer=LINK_LAYERS.get(value("link_layer", "")),
         sm_lid=int(sm_lid[0], 16) if sm_lid else None,
         at=block.start.at,

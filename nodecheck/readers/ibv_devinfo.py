@@ -22,8 +22,7 @@ _MELLANOX, _AMAZON = "0x02c9", "0x1d0f"
 
 @reads("ibv_devinfo", triggers=["hca_id:", "active_mtu:", "PORT_ACTIVE", "PORT_DOWN", _NONE])
 def ibv_devinfo(lines: Sequence[Line]) -> Iterator[Reading]:
-    found = ((block.start, _port(block)) for block in blocks(lines, _TITLE, _VALUE))
-    yield from readings((line, port) for line, port in found if port.state)
+    yield from readings((block.start, _port(block)) for block in blocks(lines, _TITLE, _VALUE))
     if line := next((line for line in lines if line.text.strip() == _NONE), None):
         yield Reading([Rdma()], "no RDMA device", line)
 
@@ -41,6 +40,7 @@ def _port(block: Block) -> Port:
         state=state[1] if state else None,
         physical=physical if physical in PHYSICAL_STATES else None,
         gbps=lanes * lane_rate if lanes and lane_rate else None,
+        lanes=lanes,
         link_layer="Unknown" if efa else LINK_LAYERS.get(value("link_layer", "")),
         sm_lid=integer(value("sm_lid")),
         mtu=int(mtu) if mtu else None,

@@ -26,6 +26,7 @@ class _Host:
     devices: list[PciDevice] = field(default_factory=list)
     gpus: list[Gpu] = field(default_factory=list)
     ports: list[Port] = field(default_factory=list)
+    numbers: Counter[str] = field(default_factory=Counter)  # of ports so far, by device
 
 
 @reads("NCCL topology XML", triggers=["<system version=", "<pci busid=", "<cpu "])
@@ -42,7 +43,10 @@ def nccl_topology(lines: Sequence[Line]) -> Iterator[Reading]:
         for host in hosts.values():
             if host.devices:
                 yield Reading(
-                    _facts(host), _understood(host), host.start, partly=None if system.closed else "it is cut off"
+                    _facts(host, cut=not system.closed),
+                    _understood(host),
+                    host.start,
+                    partly=None if system.closed else "it is cut off",
                 )
 
 
@@ -50,9 +54,11 @@ def _walk(element: Element, host: _Host, cpu: Element, above: PciDevice | None) 
     if element.tag == "pci" and (address := pci_address(element.attributes.get("busid", ""))):
         above = _device(element, address, above, cpu)
         host.devices.append(above)
-    elif element.tag == "gpu" and above:
+    elif element.tag == "gpu" and element.closed and above:  # a cut one would seem to lack NVLinks
         host.gpus.append(_gpu(element, above, cpu))
     elif element.tag == "net" and (port := _port(element, above)):
+        host.numbers[port.device] += 1
+        port.number = host.numbers[port.device]
         host.ports.append(port)
         if above:
             above.name, above.rdma = above.name or port.device, True
@@ -95,13 +101,16 @@ def _gpu(element: Element, device: PciDevice, cpu: Element) -> Gpu:
         capability=f"{sm // 10}.{sm % 10}" if sm else None,
         numa_node=device.numa_node,
         cpus=id_list(core for core in range(mask.bit_length()) if mask >> core & 1) or None,
-        nvlinks=NvLinks(peers=dict(peers), at=element.line.at) if element.closed else None,
+        nvlinks=NvLinks(peers=dict(peers), at=element.line.at),
         at=element.line.at,
     )
 
 
 def _port(element: Element, device: PciDevice | None) -> Port | None:
-    """An RDMA port. An interface for TCP has port 0, and two fused ports are listed again as `a+b`."""
+    """An RDMA port. An interface for TCP has port 0, and two fused ports are listed again as `a+b`.
+
+    NCCL's `port` counts over all the functions of a card, so it is not the device's own number.
+    """
     name, port = element.attributes.get("name"), integer(element.attributes.get("port"))
     if not name or not port or "+" in name:
         return None
@@ -109,7 +118,6 @@ def _port(element: Element, device: PciDevice | None) -> Port | None:
     efa = device is not None and device.vendor == pci_devices.AMAZON
     return Port(
         device=name,
-        number=port,
         gbps=megabits / 1000 if megabits else None,
         bus_id=device.address if device else None,
         driver="efa" if efa else None,
@@ -128,12 +136,12 @@ def _is_guest(host: _Host) -> bool:
     )
 
 
-def _facts(host: _Host) -> list[Fact]:
+def _facts(host: _Host, cut: bool) -> list[Fact]:
     facts: list[Fact] = [Pci(host.devices, at=host.start.at)]
     if host.gpus:
         facts.append(Gpus(sorted(host.gpus, key=lambda gpu: gpu.index or 0), at=host.start.at))
     if host.ports:
-        facts.append(Rdma(host.ports))
+        facts.append(Rdma(host.ports, partial=cut))
     return [*facts, System(guest=True)] if _is_guest(host) else facts
 
 

@@ -28,9 +28,14 @@ _FREE_TEXT = ("product name", "serial number", "gpu uuid", "vbios version", "cur
 def nvidia_smi_query(lines: Sequence[Line]) -> Iterator[Reading]:
     for head, sheets in _runs(uncut(lines)):
         for part, run in enumerate(outputs(sheets, key=lambda sheet: sheet.bus_id)):
-            reading = reading_of(head if head.values and not part else Sheet(run[0].start), run)
+            reading = reading_of(head if head.values and not part else Sheet(run[0].start), run, _is_cut(run[-1]))
             if _says_something(reading):
                 yield reading
+
+
+def _is_cut(sheet: Sheet) -> bool:
+    """A whole sheet starts with the name, and its processes come last."""
+    return "product name" in sheet.values and not (sheet.processes or "processes" in sheet.values)
 
 
 def _says_something(reading: Reading) -> bool:

@@ -13,6 +13,7 @@ from nodecheck.words import count, listed
 
 _GPU = re.compile(r"GPU(\d{1,3})")
 _CELL = re.compile(r"X|NV\d{1,3}|PIX|PXB|PHB|NODE|SYS|SOC|C2C")
+_P2P_CELLS = {"OK", "NS", "CNS", "GNS", "TNS"}  # of `topo -p2p`, whose rows look alike
 _NAME = re.compile(r"[A-Za-z][\w.-]{1,60}")
 _CPUS = re.compile(r"\d{1,5}([,-]\d{1,5}){0,500}")
 _LEGEND = re.compile(r"\s*(NIC\d{1,3}): +([a-z][\w.-]{1,60})")
@@ -52,7 +53,7 @@ def _matrices(lines: Sequence[Line]) -> list[_Matrix]:
     for line in lines:
         name, *words = line.text.replace("|", " ").replace("`", " ").split() or [""]
         cells = [*takewhile(_CELL.fullmatch, words)]
-        if cells and _NAME.fullmatch(name) and (matrices or "X" in cells):
+        if cells and _NAME.fullmatch(name) and (matrices or "X" in cells) and not _P2P_CELLS.intersection(words):
             if not matrices or name in matrices[-1].rows:
                 matrices.append(_Matrix(line))
             rest = words[len(cells) :]

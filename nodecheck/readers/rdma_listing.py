@@ -48,17 +48,22 @@ def blocks(lines: Sequence[Line], title: re.Pattern[str], value: re.Pattern[str]
                 found.append(block := Block(line, ""))
                 device = None
             block.values[pair["name"]] = pair["value"]
-    return found
+    return [*found, device] if device and block is device else found
 
 
 def readings(ports: Iterable[tuple[Line, Port]]) -> Iterator[Reading]:
-    """One reading for each run of the tool."""
+    """One reading for each run of the tool. A block without a state is cut, or is another tool's."""
+    ports = [(line, port) for line, port in ports if port.state or port.device]
     for run in outputs(ports, key=lambda found: (found[1].device, found[1].number) if found[1].device else None):
+        first, last = run[0][1], run[-1][1]
+        cut = not last.state or bool(first.link_layer and not last.link_layer) or bool(last.device and not first.device)
+        if not (run := [(line, port) for line, port in run if port.state]):
+            continue
         unnamed = [port for _, port in run if not port.device]
         for position, port in enumerate(unnamed, 1):
             port.device = f"{UNNAMED}-{position}"
-        rdma = Rdma([port for _, port in run])
-        partly = f"the name of {count(len(unnamed), 'adapter')} is left out" if unnamed else None
+        rdma = Rdma([port for _, port in run], partial=cut)
+        partly = "it is cut off" if cut else "it does not name the adapters" if unnamed else None
         yield Reading([rdma], described(rdma.ports), run[0][0], partly=partly)
 
 
@@ -66,7 +71,7 @@ def described(ports: Sequence[Port]) -> str:
     """`12 RDMA ports: 8 InfiniBand at 400 Gb/s, 1 Ethernet at 100 Gb/s and 3 down`."""
     kinds = Counter(filter(None, map(_kind, ports)))
     if len(kinds) == 1 and kinds.total() == len(ports):
-        return f"{count(len(ports), 'RDMA port')}, {next(iter(kinds))}"
+        return f"{count(len(ports), 'RDMA port')} ({next(iter(kinds))})"
     details = listed(f"{many} {kind}" for kind, many in kinds.most_common())
     return count(len(ports), "RDMA port") + (f": {details}" if details else "")
 
@@ -75,7 +80,7 @@ def _kind(port: Port) -> str:
     if port.state is None and port.netdev_up is not None:
         return f"with the interface {'up' if port.netdev_up else 'down'}"
     if not port.active:
-        return "down" if port.state == "DOWN" else "not yet active"
+        return "down" if port.state == "DOWN" else f"in state {port.state}"
     return " ".join(filter(None, [port.link_layer, f"at {figure(port.gbps)} Gb/s" if port.gbps else None]))
 
 

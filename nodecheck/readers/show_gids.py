@@ -28,7 +28,12 @@ def show_gids(lines: Sequence[Line]) -> Iterator[Reading]:
         if not ended and not _has_routable_v2(ports[-1]):
             ports[-1].gids = None  # those come last, so they may be what was cut
         understood = f"{count(len(run), 'GID')} of {count(len(ports), 'RDMA port')}"
-        yield Reading([Rdma(ports)], understood, run[0][0], partly=None if ended else "its last line is missing")
+        yield Reading(
+            [Rdma(ports, partial=not ended)],
+            understood,
+            run[0][0],
+            partly=None if ended else "its last line is missing",
+        )
 
 
 def _ports(rows: Sequence[tuple[Line, re.Match[str]]]) -> list[Port]:

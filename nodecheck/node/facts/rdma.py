@@ -70,6 +70,8 @@ class Rdma(HostFact, key="rdma"):
     dmabuf: bool | None = None
     uptime: float | None = None  # seconds, over which the counters grew
     unreadable: list[str] = field(default_factory=list)  # adapters that a pasted tool failed on
+    unreadable_at: str | None = None
+    partial: bool = False  # a paste that is cut: the host may have more ports
 
 
 def gid_address(text: str) -> str | None:
