@@ -21,7 +21,7 @@ _BROKEN_PATHS = ["gpudirect-broken", "p2p-broken", "nvls-broken", "rdma-broken"]
 _SLOW_PARTS = ["rdma-port-down", "rdma-port-init", "rdma-link-slow", "rdma-ports-missing", "pcie-link-degraded"]
 _SLOW_PARTS += ["gpu-lost", "nvlink-down", "nvlink-slow", "allreduce-slow-in-host"]
 _FATAL = ["fabric-manager-down", "gpu-compute-mode", "nccl-bad-value", "nccl-version-differs", "nccl-gid-index-wrong"]
-_FATAL += ["nccl-interface-absent", "nccl-hostid-clash", "rdma-mixed-link-layers", "roce-gid-missing"]
+_FATAL += ["host-lost", "nccl-interface-absent", "nccl-hostid-clash", "rdma-mixed-link-layers", "roce-gid-missing"]
 _JOB_DIES = "the job would do the same in its first collective"
 _LOOK_AT_THE_LOG = "Run the job there with NCCL_DEBUG=INFO, and give its output to: nodecheck diagnose"
 
@@ -40,7 +40,7 @@ def ranks(own: Ranks) -> Findings:
 @check(
     "allreduce.pairs",
     causes=["host-slow", "path-slow", "collective-failed", "allreduce-wrong-values", "host-not-measured"],
-    explained_by=[*_PROVEN, *_BROKEN_PATHS, *_SLOW_PARTS, *_FATAL],
+    explained_by=[*_PROVEN, *_BROKEN_PATHS, *_SLOW_PARTS, "rail-slow", *_FATAL],
 )
 def pairs(
     found: Pairs,
@@ -113,7 +113,10 @@ def _advice(subject: Subject, standing: Standing) -> str:
     if len(subject) == 2:
         return "Have the switch ports and uplinks between them checked. Until then, keep one of them out of the job."
     again = fold([*subject, *standing.proven[:2]])
-    return f"Leave it out of the job. Check its cables, ports and switch, then: nodecheck run -w {shlex.quote(again)}"
+    return (
+        "Leave it out of the job, and check its cables, adapters and switch ports. To test each port, or the repair:\n"
+        f"nodecheck run -w {shlex.quote(again)} --level deep"
+    )
 
 
 def _all_broken(results: list[Result]) -> Iterator[Finding]:
@@ -162,8 +165,8 @@ def _once(result: Result) -> Finding:
     )
 
 
-@check("allreduce.finishes", causes=["collective-failed"], explained_by=[*_PROVEN, *_BROKEN_PATHS, *_FATAL])
-def finishes(breakdowns: Breakdowns) -> Findings:
+@check("allreduce.breakdowns", causes=["collective-failed"], explained_by=[*_PROVEN, *_BROKEN_PATHS, *_FATAL])
+def none_breaks_down(breakdowns: Breakdowns) -> Findings:
     """Collectives inside each host, and over all healthy hosts, finish."""
     for result in breakdowns.twice:
         alone = len(result.hosts) == 1

@@ -23,7 +23,11 @@ _OUTCOMES = {
 _HANGS = "the job would hang or fail as its ranks connect"
 
 
-@check("net.sockets", causes=[*ADDRESS_CAUSES, "ports-blocked", "mtu-black-hole", "net-no-route"])
+@check(
+    "net.sockets",
+    causes=[*ADDRESS_CAUSES, "ports-blocked", "mtu-black-hole", "net-no-route"],
+    explained_by=["host-lost"],
+)
 def sockets(found: Sockets, networks: Mapping[str, Network | None], trials: Trials | None) -> Findings:
     """The hosts reach each other both ways, on any port and with full-size packets."""
     cures = {

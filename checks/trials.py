@@ -69,14 +69,19 @@ def _cures(inquiries: list[Inquiry], kinds: Mapping[str, object]) -> Iterator[tu
 def _proof(inquiry: Inquiry, cure: Trial, cause: str, serious: bool, impact: str, advice: str) -> Finding:
     before = max(inquiry.before, key=lambda result: result.busbw)
     how = f" ({before.transport})" if before.transport and before.transport != cure.result.transport else ""
+    short = f" of {figure(inquiry.expected)} expected" if inquiry.expected and before.busbw else ""
     return finding(
         "fail" if serious else "warn",
         cause,
-        f"all_reduce {outcome(before)}{how}; {cure.change} it {outcome(cure.result)}",
+        f"all_reduce {outcome(before)}{short}{how}; {cure.change} it {outcome(cure.result)}",
         subject=", ".join(cure.names),
         impact=impact,
         advice=advice,
-        evidence=[f"before: {account(before)}", f"after: {account(cure.result)}"],
+        evidence=[
+            f"before: {account(before)}",
+            f"after: {account(cure.result)}",
+            short and f"expected: {inquiry.basis}",
+        ],
         hosts=inquiry.concerns if inquiry.blames else (),
         involved=() if inquiry.blames else inquiry.concerns,
     )

@@ -15,6 +15,7 @@ from nodecheck.node.facts.groups import Result
 
 PROVES = 0.93  # of the typical rate. With 3% noise, a host that is 20% slow does not get there
 SLOW = 0.88
+SLOW_PATH = 0.85  # a path has fewer runs to go by
 CONFIRMATIONS = 6
 # The wider the gap to the controls, the fewer runs settle it.
 _DECISIVE = {2: 0.5, 3: 0.78, 4: 0.86, 5: 0.9}
@@ -50,10 +51,7 @@ def assess(hosts: Sequence[str], results: Sequence[Result]) -> Standing:
         fast_pairs=[result for result in fast if all(host in proven and host in present for host in result.hosts)],
         control=control,
     )
-    doubts = _doubts(hosts, results, proven, typical)
-    for result in fast:
-        doubts.pop(_path(result), None)
-    for subject, runs in doubts.items():
+    for subject, runs in _doubts(hosts, results, proven, SLOW_PATH * typical).items():
         quiet = [run.busbw for run in runs if run.phase == "confirm"]
         if len(runs) >= 2 and all(run.breakdown for run in runs):  # a crowd slows a pair, but does not break it
             standing.faulty[subject] = runs
@@ -83,12 +81,8 @@ def _proven(fast: list[Result], slow: list[Result]) -> set[str]:
     return {host for host, times in proofs.items() if times > (host in doubted)} or set(proofs)
 
 
-def _path(result: Result) -> Subject:
-    return tuple(sorted(result.hosts))
-
-
 def _doubts(
-    hosts: Sequence[str], results: Sequence[Result], proven: set[str], typical: float
+    hosts: Sequence[str], results: Sequence[Result], proven: set[str], path_bar: float
 ) -> dict[Subject, list[Result]]:
     """The hosts that are not proven and the paths that were slow, each with its runs with proven hosts."""
     doubts: dict[Subject, list[Result]] = {(host,): [] for host in hosts if host not in proven}
@@ -97,12 +91,12 @@ def _doubts(
         first, second = result.hosts
         if first in proven and second in proven:
             if result.phase != "control":
-                paths[_path(result)].append(result)
+                paths[min(first, second), max(first, second)].append(result)
         elif (first in proven or second in proven) and (suspect := (second if first in proven else first,)) in doubts:
             doubts[suspect].append(result)
     present = set(hosts)
     for path, runs in paths.items():
-        if runs[0].busbw < SLOW * typical and present.issuperset(path):
+        if all(run.busbw < path_bar for run in runs) and present.issuperset(path):
             doubts[path] = runs
     return doubts
 

@@ -1,7 +1,7 @@
 """The results of live collectives, as measurements and in words."""
 
 from nodecheck.knowledge.bandwidth import Expectation, Hardware, expect
-from nodecheck.knowledge.log_errors import KINDS
+from nodecheck.knowledge.error_kinds import KINDS
 from nodecheck.model import Measurement
 from nodecheck.node.facts.groups import Breakdown, Result
 from nodecheck.words import figure

@@ -6,16 +6,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from nodecheck.knowledge.bandwidth import Expectation
+from nodecheck.knowledge.hardware import hardware_of
 from nodecheck.knowledge.interfaces import endpoints
 from nodecheck.knowledge.log_errors import first_real
+from nodecheck.knowledge.results import expected_of
 from nodecheck.knowledge.transport import describe, over_tcp
 from nodecheck.measure.group import Group, Job
 from nodecheck.measure.members import Member
 from nodecheck.node.bench.runtime import retire
 from nodecheck.node.facts.collective import Point
+from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.groups import Breakdown, Result
 from nodecheck.node.facts.nccl_log import Error, NcclLog
 from nodecheck.node.facts.net import Network
+from nodecheck.node.facts.pci import Pci
+from nodecheck.node.facts.rdma import Rdma
+from nodecheck.node.facts.shape import Expected
 from nodecheck.readers.nccl_log import read_live
 from nodecheck.session import Session
 from nodecheck.words import listed
@@ -31,11 +38,13 @@ class Outcome:
 
 
 class Bench:
-    def __init__(self, session: Session, members: Iterable[Member], backend: str, max_groups: int | None) -> None:
+    def __init__(
+        self, session: Session, members: Iterable[Member], backend: str, max_groups: int | None, given: Expected
+    ) -> None:
         self.session, self.backend = session, backend
         self.members = {member.host: member for member in members}
-        self._max_groups = max_groups
-        self._changes: dict[str, object] = {host: {} for host in self.members}  # that each host's ranks run with
+        self._max_groups, self._given = max_groups, given
+        self._changes: dict[str, object] = {}  # that each host's ranks ran with, once they have run
         self._logs: dict[str, NcclLog] = {}  # of those ranks
         self._longest = 0.0
         self._hung = False
@@ -43,6 +52,12 @@ class Bench:
     def alive(self, hosts: Iterable[str]) -> list[str]:
         answering = set(self.session.hosts)
         return [host for host in hosts if host in answering]
+
+    def expected(self, result: Result, algorithm: str | None = None) -> Expectation:
+        """By the hardware of its last host, which is the healthy one where a suspect is tried."""
+        facts = self.members[result.hosts[-1]].facts
+        hardware = hardware_of(facts.get(Gpus), facts.get(Rdma), facts.get(Pci), self._given)
+        return expected_of(result, hardware, self.backend, algorithm)
 
     def over_tcp(self, host: str) -> bool:
         """Whether its traffic to other hosts went over TCP with the job's settings."""

@@ -3,22 +3,20 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import median
 
 from nodecheck.case import Case
-from nodecheck.knowledge.hardware import hardware_of
-from nodecheck.knowledge.isolation import Standing, assess, typical_pair
+from nodecheck.knowledge.isolation import SLOW, Standing, assess, typical_pair
+from nodecheck.knowledge.nccl_settings import tuning
 from nodecheck.knowledge.rails import compute_ports, hca_list, is_efa
 from nodecheck.knowledge.reachability import ADDRESS_CAUSES, Fault
-from nodecheck.knowledge.results import expected_of
 from nodecheck.measure.bench import Bench, Outcome
 from nodecheck.measure.group import Job
 from nodecheck.measure.planner import next_rounds
 from nodecheck.measure.trials import Prover
 from nodecheck.node.bench.runtime import Environment
 from nodecheck.node.facts.collective import Collectives, Point, Run
-from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.groups import Breakdowns, Pairs, Rail, Rails, Result
-from nodecheck.node.facts.pci import Pci
 from nodecheck.node.facts.rdma import Rdma
 from nodecheck.options import Plan
 from nodecheck.progress import progress
@@ -59,8 +57,12 @@ class Campaign:
         self._reconnect(faults, hosts)
         if pair:
             self._prove_across_hosts(hosts, standing, pair, whole)
+        if not self._collectives.runs:
+            del self._case.cluster.seen[Collectives.key]
         if self._deep:
             self._go_deep(hosts if whole and whole.busbw else [], inside)
+        if self._deep and self._ring and pair and pair.busbw:  # with the slow hosts, since a rail may be why
+            self._each_rail(bench.alive(_healthy(pairs.hosts, standing, keep_slow=True)))
 
     def _in_hosts(self) -> dict[str, Result]:
         hosts = [host for host, member in self._bench.members.items() if len(member.ranks) > 1]
@@ -76,21 +78,34 @@ class Campaign:
         return None
 
     def _measure(self, jobs: Sequence[Job]) -> list[Result]:
-        """Run and record. A run that breaks down gets a second try; one whose host was lost gives no result."""
-        outcomes = self._bench.run(jobs)
-        broken = [index for index in self._of_the_living(outcomes) if not outcomes[index].points]
-        for index, again in zip(broken, self._bench.run([jobs[index] for index in broken]), strict=True):
-            self._breakdowns.once += [outcomes[index].result] if again.points else []
-            outcomes[index] = again
+        """Run and record. A run that breaks down or is slow gets a second try; one that lost a host gives nothing."""
+        outcomes = self._run(jobs)
+        usual = median([outcome.result.busbw for outcome in outcomes] or [0])
+        doubtful = [index for index in self._of_the_living(outcomes) if self._is_doubtful(outcomes[index], usual)]
+        for index, again in zip(doubtful, self._run([jobs[index] for index in doubtful]), strict=True):
+            worse, outcomes[index] = sorted((outcomes[index], again), key=_worth)
+            if outcomes[index].points and not worse.points and self._of_the_living([worse]):
+                self._breakdowns.once.append(worse.result)
         outcomes = [outcomes[index] for index in self._of_the_living(outcomes)]
         for outcome in outcomes:
             if outcome.points:
                 self._record(outcome.result, outcome.points)
                 self._breakdowns.finished += 1
-                self._keep_logs(outcome)
             else:
                 self._breakdowns.twice.append(outcome.result)
         return [outcome.result for outcome in outcomes]
+
+    def _is_doubtful(self, outcome: Outcome, usual: float) -> bool:
+        result = outcome.result
+        share = self._share(result) if result.collective == "all_reduce" and len(outcome.points) == 1 else None
+        return not outcome.points or result.busbw < SLOW * usual or (share is not None and share < SLOW)
+
+    def _run(self, jobs: Sequence[Job], keep_logs: bool = True) -> list[Outcome]:
+        outcomes = self._bench.run(jobs)
+        for outcome in outcomes:
+            for host, log in outcome.logs.items() if keep_logs and outcome.points else ():
+                self._case.host(host).add(log)
+        return outcomes
 
     def _of_the_living(self, outcomes: Sequence[Outcome]) -> list[int]:
         alive = set(self._bench.alive(self._bench.members))
@@ -107,10 +122,6 @@ class Campaign:
             self._record(pair, [Point(pair.bytes or 0, pair.busbw, pair.algbw, wrong=0)], "ring")
         return pair or next(iter(pairs.results), None)
 
-    def _keep_logs(self, outcome: Outcome) -> None:
-        for host, log in outcome.logs.items():
-            self._case.host(host).add(log)
-
     def _isolate(self, pairs: Pairs, change: Mapping[str, Environment], what: str, explore: bool = False) -> Standing:
         step = 0
         while rounds := next_rounds(pairs.hosts, pairs.results, explore):
@@ -119,11 +130,9 @@ class Campaign:
                 planned = [pair for pair in planned if alive.issuperset(pair.hosts)]
                 doing = "Confirming" if planned and planned[0].phase in ("confirm", "control") else "all_reduce in"
                 progress.info("%s %s: %d done, %d running", doing, what, len(pairs.results), len(planned))
-                outcomes = self._bench.run([Job(pair.hosts, change) for pair in planned])
+                outcomes = self._run([Job(pair.hosts, change) for pair in planned], keep_logs=what == "pairs")
                 for pair, outcome in zip(planned, outcomes, strict=True):
                     pairs.results.append(replace(outcome.result, phase=pair.phase, step=step))
-                    if outcome.points and what == "pairs":
-                        self._keep_logs(outcome)
             # A host that was lost has a finding of its own, and says nothing of its partners.
             pairs.hosts = self._bench.alive(pairs.hosts)
             alive = set(pairs.hosts)
@@ -133,30 +142,21 @@ class Campaign:
 
     def _share(self, result: Result, algorithm: str | None = None) -> float | None:
         """Of what the hardware should give."""
-        facts = self._case.host(result.hosts[0])
-        hardware = hardware_of(facts.get(Gpus), facts.get(Rdma), facts.get(Pci), self._case.expected)
-        expected = expected_of(result, hardware, self._bench.backend, algorithm).value
+        expected = self._bench.expected(result, algorithm).value
         return result.busbw / expected if expected else None
 
     def _prove_in_hosts(self, inside: Mapping[str, Result], alone: bool) -> None:
-        kinds: dict[object, list[Result]] = defaultdict(list)
-        for result in inside.values():
-            share = self._share(result)
-            if result.breakdown or (share is not None and share < FAR_BELOW):
-                kinds[result.breakdown.kind if result.breakdown else "slow"].append(result)
-            elif alone and (share is None or share < GOOD_ENOUGH):
-                kinds[None].append(result)
-        for kind, results in kinds.items():
-            # Hosts with other settings may have another cause.
-            by_settings: dict[str, list[Result]] = defaultdict(list)
-            for result in results:
-                settings = self._bench.members[result.hosts[0]].settings
-                by_settings[str([(one.name, one.value) for one in settings.variables] if settings else [])].append(
-                    result
-                )
-            for alike in by_settings.values():
-                concerns = [result.hosts[0] for result in alike]
-                self._prover.tune(concerns[:1], concerns, kind is not None, alike[0], blames=kind is not None)
+        """One inquiry for each set of hosts with the same trouble and the same settings."""
+        alike: dict[tuple[bool, bool, str], list[Result]] = defaultdict(list)
+        for host, result in inside.items():
+            share, settings = self._share(result), self._bench.members[host].settings
+            troubled = result.breakdown is not None or (share is not None and share < FAR_BELOW)
+            if troubled or (alone and (share is None or share < GOOD_ENOUGH)):
+                spelled = str([(setting.name, setting.value) for setting in tuning(settings)])
+                alike[troubled, result.breakdown is None, spelled].append(result)
+        for (troubled, _, _), results in alike.items():
+            concerns = [result.hosts[0] for result in results]
+            self._prover.tune(concerns[:1], concerns, troubled, results[0], blames=troubled)
 
     def _reconnect(self, faults: Sequence[Fault], healthy: Sequence[str]) -> None:
         for cause in ADDRESS_CAUSES:
@@ -184,14 +184,12 @@ class Campaign:
         for collective, sweep in (("all_reduce", True), ("alltoall", False), ("sendrecv", False)):
             progress.info("%s%s", collective, " at every size" if sweep else "")
             self._measure([Job(group, collective=collective, sweep=sweep) for group in groups if group])
-        if hosts and self._ring:
-            self._each_rail(hosts)
 
     def _each_rail(self, hosts: Sequence[str]) -> None:
         """A host's n-th compute port is taken to be on the n-th rail, as NCCL takes it."""
         ports = {host: compute_ports(self._case.host(host).get(Rdma)) for host in hosts}
         ports = {host: sorted(own, key=lambda port: port.bus_id or "") for host, own in ports.items()}
-        most = max(map(len, ports.values()))
+        most = max(map(len, ports.values()), default=0)
         hosts = [host for host, own in ports.items() if len(own) == most > 1 and not is_efa(own[0])]
         if len(hosts) < 2 or self._bench.over_tcp(hosts[0]):
             return
@@ -203,10 +201,16 @@ class Campaign:
             self._isolate(pairs, change, f"pairs on rail {number + 1} of {most}")
 
 
-def _healthy(hosts: Sequence[str], standing: Standing) -> list[str]:
+def _worth(outcome: Outcome) -> tuple[bool, bool, float]:
+    """Of two tries, the one to keep: wrong values above all, then any figure, then the higher."""
+    return any(point.wrong for point in outcome.points), bool(outcome.points), outcome.result.busbw
+
+
+def _healthy(hosts: Sequence[str], standing: Standing, keep_slow: bool = False) -> list[str]:
     """Without the faulty hosts, and without one end of each faulty path."""
-    left_out = {subject[0] for subject in standing.faulty if len(subject) == 1}
-    for subject in standing.faulty:
+    faulty = [subject for subject, runs in standing.faulty.items() if not (keep_slow and runs[-1].busbw)]
+    left_out = {subject[0] for subject in faulty if len(subject) == 1}
+    for subject in faulty:
         if left_out.isdisjoint(subject):
             left_out.add(subject[-1])
     return [host for host in hosts if host not in left_out]

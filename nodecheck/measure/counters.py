@@ -1,13 +1,15 @@
 """Reads the error counters again after the load. What grew in those seconds is a fault of now, not of last month."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from nodecheck.case import Case, Unseen
 from nodecheck.collect import collect
 from nodecheck.knowledge.gpus import gpu_label
+from nodecheck.knowledge.rails import compute_ports
 from nodecheck.node.facts.gpu import Gpus
-from nodecheck.node.facts.load import GpuCounters, Growth, RdmaCounters
+from nodecheck.node.facts.groups import Pairs
+from nodecheck.node.facts.load import GpuCounters, GpuLoad, Growth, RdmaCounters
 from nodecheck.node.facts.rdma import Rdma
 from nodecheck.node.probes.gpu import gpus as probe_gpus
 from nodecheck.node.probes.rdma import rdma as probe_rdma
@@ -16,8 +18,12 @@ from nodecheck.session import Session
 _Counts = dict[tuple[str, str], int]  # by device and counter
 
 
-def read_growth(session: Session, case: Case, gpu_hosts: Sequence[str], rdma_hosts: Sequence[str]) -> None:
+def read_growth(session: Session, case: Case) -> None:
     """Of the hosts whose GPUs, and whose RDMA ports, were loaded."""
+    gpu_hosts = [host for host, load in case.by_host(GpuLoad).items() if any(gpu.works for gpu in load.gpus)]
+    pairs = case.cluster.get(Pairs)
+    paired = pairs.hosts if pairs and pairs.backend == "nccl" else []
+    rdma_hosts = [host for host in paired if compute_ports(case.host(host).get(Rdma))]
     later = Case()
     collect(session, later, {**({Gpus: probe_gpus} if gpu_hosts else {}), **({Rdma: probe_rdma} if rdma_hosts else {})})
     for hosts, kind, counts, growth in (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from nodecheck.measure.members import Member, is_busy, worker_of
-from nodecheck.node.bench.gpu import compute, copy, sustain
+from nodecheck.node.bench.gpu import compute, copy, open_gpu, sustain
 from nodecheck.node.facts.gpu import Gpu
 from nodecheck.node.facts.load import GpuLoad, LoadedGpu, Work
 from nodecheck.progress import progress
@@ -37,6 +37,7 @@ def load_gpus(session: Session, members: Sequence[Member], deep: bool) -> None:
                 loaded.spared = "busy" if is_busy(gpu) else "mig"
         member.facts.add(fact)
     progress.info("Loading %s", count(len(targets), "GPU"))
+    _run(session, targets, open_gpu)
     for test in (compute, copy):
         _run(session, targets, test)
         _run(session, _doubtful(targets, ("gemm", "memory") if test is compute else ("host_to_device",)), test)
@@ -48,7 +49,8 @@ def load_gpus(session: Session, members: Sequence[Member], deep: bool) -> None:
 
 
 def _run(session: Session, targets: Sequence[_Target], test: Callable[..., list[Work]], **arguments: object) -> None:
-    for turn in _turns([target for target in targets if not target.loaded.failure], one_a_host=test is copy):
+    targets = [target for target in targets if not target.loaded.failure]
+    for turn in [targets] if test is open_gpu else _turns(targets, one_a_host=test is copy):
         calls = [_start(session, target, test, arguments) for target in turn]
         session.wait(calls)
         for target, call in zip(turn, calls, strict=True):

@@ -77,7 +77,7 @@ def _confirming(standing: Standing, passes: int) -> list[Pair]:
     controls = standing.fast_pairs
     pairs = []
     for index, subject in enumerate(standing.suspects):
-        if index % 8 == 0 and controls:
+        if passes and index % 8 == 0 and controls:  # most are cleared at once, which needs none
             first, second = controls[(passes + index) % len(controls)].hosts
             pairs.append(Pair((first, second), "control"))
         other = subject[1] if len(subject) == 2 else partners[index % len(partners)]

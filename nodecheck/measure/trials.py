@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from nodecheck.case import Case
 from nodecheck.knowledge.isolation import SLOW
+from nodecheck.knowledge.nccl_settings import tuning
 from nodecheck.measure.bench import Bench
 from nodecheck.measure.changes import Change, other_adapters, other_interfaces, tuning_names, without, workarounds
 from nodecheck.measure.group import Job
@@ -46,11 +47,8 @@ class Prover:
     def cure(self, host: str, partner: str, typical: float) -> None:
         """For one host that is slow or broken: only what sets it apart from a healthy one can be the cause."""
         members = odd, healthy = self._members([host, partner])
-        own, usual = (member.settings.variables if member.settings else [] for member in members)
-        differing = {
-            name for name, _ in {(one.name, one.value) for one in own} - {(one.name, one.value) for one in usual}
-        }
-        fixes = self._untuned([odd], differing.__contains__)
+        own, usual = ({(setting.name, setting.value) for setting in tuning(member.settings)} for member in members)
+        fixes = self._untuned([odd], {name for name, _ in own - usual}.__contains__)
         if self._bench.backend == "nccl":
             fixes += other_adapters(members) if other_adapters([odd]) and not other_adapters([healthy]) else []
         here, there = (chosen_endpoint(member.facts, self._bench.backend) for member in members)
@@ -88,7 +86,10 @@ class Prover:
         if cure and cure.kind == "settings":
             cure = self._narrow(inquiry, hosts, cure, [member for member in members if member.host in inquiry.concerns])
         if cure:
-            inquiry.cure = inquiry.trials.index(cure)
+            expected = self._bench.expected(cure.result)
+            inquiry.cure, inquiry.expected, inquiry.basis = inquiry.trials.index(cure), expected.value, expected.basis
+            if cure.kind == "settings" and len(inquiry.concerns) == len(self._bench.members) > 1:
+                inquiry.blames = False  # a setting that all have is the job's, and no reason to drain them
 
     def _best(
         self, inquiry: Inquiry, hosts: Sequence[str], changes: list[Change], goal: float, first_will_do: bool

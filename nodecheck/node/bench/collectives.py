@@ -15,7 +15,7 @@ FIRST_BYTES = 1 << 16
 FIRST_SWEEP_BYTES = 1 << 15
 MAX_BYTES = 1 << 32  # NVSwitch systems reach their plateau about here
 ENOUGH_SECONDS = 0.08  # an operation this long is bound by bandwidth...
-LATENCIES = 20  # ...if it also takes this many times as long as an empty one...
+LATENCIES = 12  # ...if it also takes this many times as long as an empty one...
 LONG_SECONDS = 0.5  # ...and one this long must do
 SAMPLING_SECONDS = 0.4
 CHUNK = 1 << 22  # elements that are filled or checked at once
@@ -46,7 +46,7 @@ class Collective:
             seconds = self._slowest(self._time(operation))
             if seconds >= 0.75 * enough or size == self.max_bytes:
                 seconds = self._sample(operation, seconds, SAMPLING_SECONDS)
-                if seconds >= enough / 2 or size == self.max_bytes:  # else the first try only met a hiccup
+                if seconds >= 0.6 * enough or size == self.max_bytes:  # else the first try only met a hiccup
                     return self._timing(seconds)
             size = min(size << min(4, max(1, round(math.log2(enough / seconds)))), self.max_bytes)
 

@@ -25,6 +25,16 @@ MEMORY_BYTES = 1 << 30  # far more than any L2 cache
 COPY_BYTES = 1 << 27
 
 
+def open_gpu(env: Environment, gpu: int | None, uuid: str) -> list[Work]:
+    """Start CUDA and cuBLAS. That is no load, so hosts that share a GPU need not take turns at it."""
+    import torch
+
+    apply(env)
+    small = torch.randn(64, 64, device=Device(gpu).name)
+    (small @ small).sum().item()
+    return []
+
+
 def compute(env: Environment, gpu: int | None, uuid: str) -> list[Work]:
     with _tester(env, gpu, uuid) as tester:
         return [tester.gemm("gemm", GEMM_SECONDS), tester.memory()]

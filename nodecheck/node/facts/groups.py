@@ -93,6 +93,8 @@ class Inquiry:
     trials: list[Trial] = field(default_factory=list)
     cure: int | None = None  # the trial with the smallest change that restored the run
     untried: list[str] = field(default_factory=list)  # changes for which no time was left
+    expected: float | None = None  # GB/s, from the hardware
+    basis: str | None = None  # its sum
     explains: str | None = None  # the cause that the socket test found, if the inquiry began there
 
 
