@@ -1,9 +1,19 @@
 """Whether the ranks, their threads and their loader workers fit the cores and the shared memory that they get."""
 
+import re
 from math import ceil
 
 from nodecheck.checking import Findings, check, finding, ok, skip, warn
-from nodecheck.knowledge.cores import cores_text, more_cores, more_quota, ranks_of, threads_of, why_so_few
+from nodecheck.knowledge.cores import (
+    NOT_SHOWN,
+    cores_text,
+    is_one_core,
+    more_cores,
+    more_quota,
+    ranks_of,
+    threads_of,
+    why_so_few,
+)
 from nodecheck.model import Note
 from nodecheck.node.facts.cpu import Cpus, id_set
 from nodecheck.node.facts.gpu import Gpus
@@ -17,6 +27,12 @@ from nodecheck.words import count, figure, size
 MIB = 1 << 20
 UNCOUNTED = "the system does not say how many cores it has"
 CONFINED = ["cpu-binding", "import-pins-cpu"]
+PINS = {
+    "OMP_PROC_BIND": re.compile("true|close|spread|master|primary"),
+    "OMP_PLACES": re.compile(r"threads|cores|\{"),
+    "GOMP_CPU_AFFINITY": re.compile(r"\d"),
+    "KMP_AFFINITY": re.compile("compact|scatter|balanced|explicit"),
+}
 MORE_SHM = {
     None: "sudo mount -o remount,size=50% /dev/shm",
     "kubernetes": "Mount a volume at /dev/shm in the pod: emptyDir: {medium: Memory, sizeLimit: 16Gi}",
@@ -41,7 +57,7 @@ def workers(cpus: Cpus, gpus: Gpus | None, settings: Settings | None, shape: Sha
             f"{count(ranks, 'rank')} x {count(shape.workers, 'loader worker')} on {cores_text(usable)}"
             + why_so_few(cpus),
             impact=f"{ranks} x ({shape.workers} + {count(threads, 'thread')}) = {need} compete for them once "
-            "the workers are busy, and the ranks launch kernels late.",
+            "the workers are busy, and the ranks launch kernels late",
             advice=f"Use at most {count(fit, 'worker')} a rank ({room}): DataLoader(..., num_workers={fit})"
             if fit
             else f"Give the job {need} cores on each host, or run fewer ranks: no worker fits beside them.",
@@ -76,7 +92,7 @@ def threads(cpus: Cpus, gpus: Gpus | None, settings: Settings, shape: Shape, job
             "too-many-threads",
             f"{count(ranks, 'rank')} x {pool} threads ({source}) on {cores_text(usable)}{why_so_few(cpus)}",
             subject="OMP_NUM_THREADS",
-            impact="Each parallel operator waits for threads that have no core"
+            impact="each parallel operator waits for threads that have no core"
             + ", or no quota left" * bool(cpus.quota),
             advice=f"export OMP_NUM_THREADS={max(int(usable / ranks) - (shape.workers or 0), 1)}",
             evidence=[f"set by {setting.origin}"] if setting else [],
@@ -103,53 +119,53 @@ def cores(
         yield warn(
             "too-few-cores",
             f"{cores_text(usable)} for {count(fed, 'GPU')}{why_so_few(cpus)}; expected {cores_a_gpu} or more a GPU",
-            impact="A rank and NCCL take up to two cores, so a loader that decodes or augments cannot keep up.",
+            impact="a rank and NCCL take up to two cores, so a loader that decodes or augments cannot keep up",
             advice=advice,
         )
 
 
 @check("dataloader.import", causes=["import-pins-cpu"])
-def pinned_by_import(cpus: Cpus, settings: Settings | None, torch: Torch | None, job: Job | None) -> Findings:
+def pinned_by_import(settings: Settings, cpus: Cpus | None, torch: Torch | None, job: Job | None) -> Findings:
     """Importing torch leaves the CPU mask as it was."""
-    binders = [setting for setting in (settings.variables if settings else ()) if _binds_threads(setting)]
+    binders = _binders(settings)
     named = " and ".join(f"{setting.name}={setting.value}" for setting in binders)
-    before, after = (torch.mask_before, torch.mask_after) if torch else (None, None)
-    if before and after and len(id_set(after)) < len(id_set(before)):
-        message = f"`import torch` shrinks the CPU mask from {before} to {after}" + f", through {named}" * bool(named)
-    elif before and after:
-        yield ok()
+    message = None
+    if torch and torch.mask_before and torch.mask_after:
+        if len(id_set(torch.mask_after)) < len(id_set(torch.mask_before)):
+            message = f"`import torch` shrinks the CPU mask from {torch.mask_before} to {torch.mask_after}"
+            message += f", through {named}" * bool(named)
+    elif job:
+        if binders and cpus and any(is_one_core(rank.mask, cpus) for rank in job.ranks):
+            message = f"{named} made `import torch` pin the ranks to one core"
+    elif binders and (cpus is None or len(id_set(cpus.mask)) > 1):
+        message = f"{named} makes `import torch` pin each rank to one core"
+    if not message:
+        yield ok() if cpus or torch else skip(NOT_SHOWN)
         return
-    elif job and binders and any(len(id_set(rank.mask)) <= (cpus.threads_per_core or 1) for rank in job.ranks):
-        message = f"{named} made `import torch` pin the ranks to one core"
-    elif binders and not job and len(id_set(cpus.mask)) > 1:
-        message = f"{named} makes `import torch` pin each rank to one core, of {len(id_set(cpus.mask))} CPUs"
-    else:
-        yield ok("no setting makes OpenMP pin the job to one core") if settings else skip("torch was not imported")
-        return
+    restore = "Restore it: mask = os.sched_getaffinity(0); import torch; os.sched_setaffinity(0, mask)"
     yield warn(
         "import-pins-cpu",
         message,
         subject=binders[0].name if binders else None,
-        impact="Loader workers inherit that mask, and every rank on the host gets the same core.",
-        advice=f"unset {' '.join(setting.name for setting in binders)}"
-        if binders
-        else "Restore it: mask = os.sched_getaffinity(0); import torch; os.sched_setaffinity(0, mask)",
+        impact="loader workers inherit that mask, and every rank on the host gets the same core",
+        advice=f"unset {' '.join(setting.name for setting in binders)}" if binders else restore,
         evidence=[f"{setting.name} is set by {setting.origin}" for setting in binders],
     )
 
 
-def _binds_threads(setting: Setting) -> bool:
-    if setting.name == "KMP_AFFINITY":
-        return any(kind in (setting.value or "").lower() for kind in ("compact", "scatter", "balanced", "explicit"))
-    binder = setting.name in ("OMP_PROC_BIND", "GOMP_CPU_AFFINITY")
-    return binder and (setting.value or "").strip().lower() not in ("", "false")
+def _binders(settings: Settings) -> list[Setting]:
+    """The settings that make OpenMP pin the main thread. OMP_PROC_BIND=false overrides the others of GNU OpenMP."""
+    found = [one for one in settings.variables if one.name in PINS and PINS[one.name].search((one.value or "").lower())]
+    if (settings.value("OMP_PROC_BIND") or "").strip().lower() == "false":
+        return [setting for setting in found if setting.name == "KMP_AFFINITY"]
+    return found
 
 
 @check("dataloader.shm", causes=["shm-too-small"])
 def shm(system: System, gpus: Gpus | None, shape: Shape, job: Job | None, *, mib_a_worker: int = 64) -> Findings:
     """/dev/shm has room for the loaders' batches and NCCL's buffers."""
     if not (room := system.shm):
-        yield skip("this system has no /dev/shm")
+        yield skip("this system has no /dev/shm" if system.os else NOT_SHOWN)
         return
     ranks, has_gpus = ranks_of(shape, gpus, None), bool(gpus and gpus.devices)
     loaders = ranks * (shape.workers or 0)
@@ -163,7 +179,7 @@ def shm(system: System, gpus: Gpus | None, shape: Shape, job: Job | None, *, mib
         "shm-too-small",
         f"/dev/shm has {size(room.free)} free of {size(room.total)}; the job should have {size(need)} or more",
         subject="/dev/shm",
-        impact="Loader workers die of a bus error, and NCCL cannot create its shared memory segments.",
+        impact="loader workers die of a bus error, and NCCL cannot create its shared memory segments",
         advice="See what fills it, and delete what dead jobs left: du -ah /dev/shm | sort -h | tail"
         if filled
         else MORE_SHM.get(system.container, MORE_SHM[None]),

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Mapping
 from itertools import accumulate
-from statistics import median
 
 from nodecheck.checking import Findings, check, ok, skip, warn
+from nodecheck.knowledge.cores import NOT_SHOWN
 from nodecheck.node.facts.system import Clock, Disks, System
 from nodecheck.words import count, duration, fold, size
 
@@ -22,7 +22,7 @@ def remove_ipc(system: System, hosts: Mapping[str, System | None]) -> Findings:
     """A logout does not delete a running job's shared memory."""
     logind = system.logind
     if not logind:
-        yield skip("systemd-logind does not run here")
+        yield skip("systemd-logind does not run here" if system.os else NOT_SHOWN)
     elif not logind.remove_ipc or logind.lingering or (system.uid or 0) < FIRST_USER:
         yield ok()
     elif logind.exposed:
@@ -30,7 +30,7 @@ def remove_ipc(system: System, hosts: Mapping[str, System | None]) -> Findings:
             "remove-ipc",
             f"RemoveIPC is yes, and nodecheck's login is this user's only one, while /dev/shm is in use by "
             f"{count(logind.exposed, 'process', 'processes')} outside it",
-            impact="About 10 s after nodecheck logs out, systemd deletes the files there, which can end the job.",
+            impact="about 10 s after nodecheck logs out, systemd deletes the files there, which can end the job",
             advice=f"Log in to the host at once, and stay until lingering is on.\n{KEEP_IPC}",
             evidence=[logind.origin],
         )
@@ -38,7 +38,7 @@ def remove_ipc(system: System, hosts: Mapping[str, System | None]) -> Findings:
         yield warn(
             "remove-ipc",
             f"RemoveIPC is yes{'' if logind.origin else ', by default'}, and this user does not linger; expected no",
-            impact="When the user's last login on the host ends, systemd deletes a running job's files in /dev/shm.",
+            impact="when the user's last login on the host ends, systemd deletes a running job's files in /dev/shm",
             advice=KEEP_IPC,
             evidence=[logind.origin],
         )
@@ -57,7 +57,7 @@ def disk(disks: Disks, *, least_gib: float = 1.0) -> Findings:
             "disk-full",
             f"{one.path} has {size(one.room.free)} free of {size(one.room.total)}",
             subject=one.path,
-            impact="Compiler caches, sockets of loader workers, logs and checkpoints fail: No space left on device.",
+            impact="compiler caches, sockets of loader workers, logs and checkpoints fail: No space left on device",
             advice=f"See what fills it: du -xh --max-depth=2 {shlex.quote(one.path)} | sort -h | tail",
         )
 
@@ -71,11 +71,11 @@ def memory(system: System, *, least_share: float = 0.05) -> Findings:
             yield warn(
                 "memory-full",
                 f"{whose} has {size(room.free)} of {size(room.total)} of memory left, under {least_share:.0%}",
-                impact="The kernel kills a rank or a loader worker when it runs out.",
+                impact="the kernel kills a rank or a loader worker when it runs out",
                 advice="See who holds it: ps -eo rss,pid,user,comm --sort=-rss | head; df -h /dev/shm",
             )
             return
-    yield ok() if system.memory else skip("the system does not show its memory")
+    yield ok() if system.memory else skip("the system does not show its memory" if system.os else NOT_SHOWN)
 
 
 @check("host.clock", causes=["clock-skew"])
@@ -89,7 +89,7 @@ def clock(clocks: Mapping[str, Clock], *, seconds: float = 2.0) -> Findings:
     moments, agreeing = _most_shared(list(ahead.values()), seconds)
     off = [host for host, (low, high) in ahead.items() if not low <= moments[0] <= high + seconds]
     advice = "On each: timedatectl; sudo timedatectl set-ntp true   # with chrony: sudo chronyc makestep"
-    impact = "Logs cannot be lined up, and rendezvous heartbeats, Slurm's credentials and file times can go wrong."
+    impact = "logs cannot be lined up, and rendezvous heartbeats, Slurm's credentials and file times can go wrong"
     middle = {host: sum(ends) / 2 for host, ends in ahead.items()}
     if len(moments) > 1 or (off and agreeing <= len(ahead) / 2):
         rest = [host for host in ahead if host not in off]
@@ -98,7 +98,7 @@ def clock(clocks: Mapping[str, Clock], *, seconds: float = 2.0) -> Findings:
         lines = [f"{host} is {middle[host]:+.0f} s from this machine" for host in (rest[0], off[0])]
         yield warn("clock-skew", message, involved=ahead, impact=impact, advice=advice, evidence=lines)
         return
-    usual = median(middle[host] for host in ahead if host not in off)
+    usual = middle[min(ahead.keys() - {*off}, key=lambda host: ahead[host][1] - ahead[host][0])]
     for host in off:
         way = "ahead of" if middle[host] > usual else "behind"
         message = f"its clock is {duration(round(abs(middle[host] - usual)))} {way} the other hosts'"

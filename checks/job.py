@@ -73,7 +73,7 @@ def _held_back(seats: list[Seat], cpus: Mapping[str, Cpus | None]) -> Finding:
         cause,
         f"{subject}{', each' * (len(seats) > 1)}: {message}",
         subject=subject,
-        impact=cost(worst) + f" Or: {other_reading}" * bool(other_reading),
+        impact=cost(worst) + f". Or: {other_reading}" * bool(other_reading),
         advice=advice,
         hosts=dict.fromkeys(seat.host for seat in seats),
     )
@@ -89,12 +89,12 @@ def _slow_rank(seats: list[Seat], waiting: int, cpus: Cpus) -> Finding:
         advice = f"Look for uneven batches, or logging and saving on one rank: py-spy dump --pid {seat.rank.pid}"
     else:
         _, why, advice, _ = remedy(seat, cpus)
-    spin = " Their GPUs read as busy because they spin in the collective." * any(one.fed for one in seat.fellows)
+    spin = "; their GPUs read as busy because they spin in the collective" * any(one.fed for one in seat.fellows)
     return warn(
         "slow-rank",
         f"{subject} is slow, and the job waits for it: {why}",
         subject=subject,
-        impact=f"{count(waiting, 'other rank')} can go no faster.{spin}",
+        impact=f"{count(waiting, 'other rank')} can go no faster{spin}",
         advice=advice,
         hosts=[seat.host],
     )
@@ -130,7 +130,7 @@ def ranks(job: Job, gpus: Gpus | None, hosts: Mapping[str, Job | None]) -> Findi
             "gpu-shared",
             f"{rank_label(sharers)} share GPU {index}" + f", while {idle} has no rank" * bool(idle),
             subject=f"GPU {index}",
-            impact="They take turns on it, and NCCL refuses two ranks of one group there: Duplicate GPU detected.",
+            impact="they take turns on it, and NCCL refuses two ranks of one group there: Duplicate GPU detected",
             advice=f"Start one rank a GPU, and before any other use of CUDA: {BY_LOCAL_RANK}",
         )
     if idle and not shared and not any(rank.launcher == "srun" and rank.gpu is not None for rank in job.ranks):
@@ -138,7 +138,7 @@ def ranks(job: Job, gpus: Gpus | None, hosts: Mapping[str, Job | None]) -> Findi
             "gpu-unused",
             f"{idle} has no rank: {len(job.gpus) - len(free)} of {count(len(job.gpus), 'GPU')} in use",
             subject=idle,
-            impact="Unless that is meant, the job runs on fewer GPUs than you think.",
+            impact="unless that is meant, the job runs on fewer GPUs than you think",
             advice=f"unset CUDA_VISIBLE_DEVICES; torchrun --nproc-per-node={len(job.gpus)} ...\n"
             f"In each rank: {BY_LOCAL_RANK}",
         )
@@ -151,7 +151,7 @@ def ranks(job: Job, gpus: Gpus | None, hosts: Mapping[str, Job | None]) -> Findi
         yield warn(
             "slurm-hides-gpus",
             f"Slurm shows each of {len(on_gpu)} ranks only its own GPU, on a host with NVLink",
-            impact="NCCL may not find the NVLinks then, and falls back to PCIe or shared memory without a word.",
+            impact="NCCL may not find the NVLinks then, and falls back to PCIe or shared memory without a word",
             advice=f"Replace --gpus-per-task with --gpus-per-node={len(on_gpu)}, and choose the GPU by SLURM_LOCALID.",
         )
     yield ok() if on_gpu else skip("no rank could be tied to a GPU")

@@ -1,8 +1,10 @@
 """The resource limits that the job's processes start with."""
 
+import re
 from collections.abc import Mapping
 
 from nodecheck.checking import Findings, check, finding, ok, skip, warn
+from nodecheck.knowledge.cores import NOT_SHOWN
 from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.rdma import Rdma
 from nodecheck.node.facts.system import UNLIMITED, Limit, System
@@ -10,7 +12,6 @@ from nodecheck.node.facts.torch import Torch
 from nodecheck.words import size
 
 GIB = 1 << 30
-NO_LIMIT = "the limit was not seen"
 
 
 @check("host.memlock", causes=["memlock-limit"])
@@ -18,7 +19,7 @@ def memlock(system: System, rdma: Rdma, *, enough_gib: int = 16) -> Findings:
     """The job may lock as much memory as RDMA needs."""
     limit = system.memlock
     if not limit or not any(port.active for port in rdma.ports):
-        yield skip("no RDMA port is active, so the limit cannot hurt" if limit else NO_LIMIT)
+        yield skip("no RDMA port is active, so the limit cannot hurt" if limit else NOT_SHOWN)
     elif system.may_lock_all or not _below(limit.soft, enough_gib * GIB):
         yield ok()
     else:
@@ -28,7 +29,7 @@ def memlock(system: System, rdma: Rdma, *, enough_gib: int = 16) -> Findings:
             "memlock-limit",
             f"locked memory is limited to {size(limit.soft)}{' in this login' * elsewhere}; RDMA needs it unlimited",
             subject="memlock",
-            impact="NCCL cannot register its buffers: ibv_reg_mr or ibv_create_qp fails with Cannot allocate memory.",
+            impact="NCCL cannot register its buffers: ibv_reg_mr or ibv_create_qp fails with Cannot allocate memory",
             advice=_raise(system, limit, "memlock", "l", UNLIMITED)
             + "\nCheck the limit that jobs get: nodecheck run --transport slurm --only host.memlock" * elsewhere,
         )
@@ -40,13 +41,13 @@ def open_files(system: System, gpus: Gpus | None, *, several_gpus: int = 4096, l
     limit = system.open_files
     need = several_gpus if gpus and len(gpus.devices) > 1 else least
     if not limit or system.os != "Linux":
-        yield skip("GPU jobs run on Linux" if limit else NO_LIMIT)
+        yield skip("GPU jobs run on Linux" if limit else NOT_SHOWN)
     elif _below(limit.hard, need) or _below(limit.soft, least):  # a soft 1024 is every distribution's default
         yield warn(
             "open-files-limit",
             f"a process may open {limit.soft} files (hard limit {limit.hard}); expected {need} or more",
             subject="nofile",
-            impact="Each peer, NVLink buffer and batch in flight takes one, until: Too many open files.",
+            impact="each peer, NVLink buffer and batch in flight takes one, until: Too many open files",
             advice=_raise(system, limit, "nofile", "n", 65536),
         )
     else:
@@ -58,15 +59,15 @@ def stack(system: System, gpus: Gpus, torch: Torch | None, hosts: Mapping[str, S
     """The stack limit gives NCCL's threads enough stack."""
     nccl = torch.nccl if torch else None
     if not system.stack or len(gpus.devices) * len(hosts) < 2:
-        yield skip("NCCL has no second GPU to talk to" if system.stack else NO_LIMIT)
-    elif system.stack.soft != UNLIMITED or (nccl and [int(part) for part in nccl.split(".")[:2]] >= [2, 28]):
+        yield skip("NCCL has no second GPU to talk to" if system.stack else NOT_SHOWN)
+    elif system.stack.soft != UNLIMITED or (nccl and [int(part) for part in re.findall(r"\d+", nccl)] >= [2, 28]):
         yield ok()
     else:
         yield warn(
             "stack-unlimited",
             "the stack limit is unlimited, which gives threads 2 MiB of stack; expected a limit of 8 MiB",
             subject="stack",
-            impact=f"NCCL {nccl or 'before 2.28'} can overflow that and crash while it starts a large job.",
+            impact=f"NCCL {nccl or 'before 2.28'} can overflow that and crash while it starts a large job",
             advice="ulimit -s 8192   # in the job script",
         )
 

@@ -1,10 +1,12 @@
 """Whether a job's CPUs and memory lie beside its GPUs, and run at full speed."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 from nodecheck.checking import Findings, check, ok, skip, warn
 from nodecheck.knowledge.cores import Home, binding_lines, homes, is_one_core, more_cores, rank_label, visible_gpus
 from nodecheck.knowledge.topology import topology_of
+from nodecheck.model import Finding
 from nodecheck.node.facts.cpu import Cpus, id_list, id_set
 from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.job import Job, Rank
@@ -14,7 +16,6 @@ from nodecheck.node.facts.shape import Shape
 from nodecheck.words import count, fold
 
 NO_GPU = "no GPU"
-ACROSS_SOCKETS = "Every batch and every kernel launch crosses the link between NUMA nodes, which is slower and shared."
 
 
 @check("numa.binding", causes=["cpu-binding"], explained_by=["workers-starved", "slow-rank", "import-pins-cpu"])
@@ -23,7 +24,7 @@ def binding(cpus: Cpus, job: Job | None) -> Findings:
     allowed, host = len(id_set(cpus.mask)), len(id_set(cpus.online))
     wanted = cpus.allocated if cpus.allocated and cpus.allocated > allowed else min(host, 8)
     advice = more_cores(cpus.launcher, wanted, cpus.mask, cpus) if allowed < host or job else None
-    impact = "The rank, its loader workers and NCCL's threads take turns there, while other cores idle."
+    impact = "the rank, its loader workers and NCCL's threads take turns there, while other cores idle"
     if cpus.mask is None:
         yield skip("this system has no CPU masks")
     elif job and (bound := [rank for rank in job.ranks if is_one_core(rank.mask, cpus)]):
@@ -55,38 +56,54 @@ def affinity(
     if job:
         local = [(number, known[rank.gpu], rank) for number, rank in enumerate(job.ranks) if rank.gpu in known]
         seats = [(number, home) for number, home, _ in local]
-        far = {home.gpu: why for _, home, rank in local if (why := _rank_is_far(rank, home))}
+        far = [one for _, home, rank in local if (one := _rank_is_far(rank, home))]
     else:
         used = (visible_gpus(settings) or list(known))[: shape.ranks_per_host]
         seats = [(number, known[gpu]) for number, gpu in enumerate(used) if gpu in known]
-        far = {home.gpu: why for _, home in seats if (why := _job_is_far(cpus, home))}
-    for why in dict.fromkeys(far.values()):
-        subject = f"GPU {id_list(gpu for gpu in far if far[gpu] == why)}"
-        widen = "First widen the job's cpuset to those cores. " if cpus.cpuset not in (None, cpus.online) else ""
-        advice = f"{widen}Start each rank beside its GPU, or use torchrun --numa-binding=node:\n{binding_lines(seats)}"
-        yield warn("numa-remote", f"{subject} {why}", subject=subject, impact=ACROSS_SOCKETS, advice=advice)
+        far = [one for _, home in seats if (one := _job_is_far(cpus, home))]
+    for how in dict.fromkeys(one.how for one in far):
+        yield _remote([one for one in far if one.how == how], seats, cpus)
     if seats and not far:
         nics = tuple((nic.name, nic.numa_node) for nic in (pci.devices if pci else ()) if nic.rdma and nic.name)
         yield ok(_placement(tuple(known.values()), nics), advice=_binding_lines(tuple(seats)))
 
 
-def _job_is_far(cpus: Cpus, home: Home) -> str | None:
-    if id_set(home.cpus).isdisjoint(id_set(cpus.mask)) and not cpus.is_one_task_of_several:
-        return f"has the near cores {home.cpus} (NUMA node {home.node}), but the job may run only on {cpus.mask}"
+class _Far(NamedTuple):
+    home: Home
+    how: str
+    has: str  # the CPUs or nodes that it has instead
+
+
+def _job_is_far(cpus: Cpus, home: Home) -> _Far | None:
+    if cpus.mask and id_set(home.cpus).isdisjoint(id_set(cpus.mask)) and not cpus.is_one_task_of_several:
+        return _Far(home, "the job may run only on CPUs", cpus.mask)
     if cpus.memory_nodes and home.node not in id_set(cpus.memory_nodes):
-        return f"is on NUMA node {home.node}, but the job may take memory only from node {cpus.memory_nodes}"
+        return _Far(home, "the job may take memory only from node", cpus.memory_nodes)
     return None
 
 
-def _rank_is_far(rank: Rank, home: Home) -> str | None:
+def _rank_is_far(rank: Rank, home: Home) -> _Far | None:
     """A rank that nothing binds has its memory wherever it ran, which is no mistake of the user's."""
     if rank.mask and id_set(home.cpus).isdisjoint(id_set(rank.mask)):
-        return f"has the near cores {home.cpus} (NUMA node {home.node}), but its rank may run only on {rank.mask}"
+        return _Far(home, "its rank may run only on CPUs", rank.mask)
     bound = rank.mask and id_set(rank.mask) <= id_set(home.cpus)
     if bound and rank.memory.get(home.node, 0) < sum(rank.memory.values()) / 5:
-        most = max(rank.memory, key=rank.memory.__getitem__)
-        return f"is on NUMA node {home.node}, but its rank's memory is on node {most}"
+        return _Far(home, "its rank's memory is on node", str(max(rank.memory, key=rank.memory.__getitem__)))
     return None
+
+
+def _remote(far: list[_Far], seats: list[tuple[int, Home]], cpus: Cpus) -> Finding:
+    subject, nodes = f"GPU {id_list(one.home.gpu for one in far)}", id_list(one.home.node for one in far)
+    near, has = (id_list(id_set(",".join(lists))) for lists in zip(*((x.home.cpus, x.has) for x in far), strict=True))
+    shut_out = cpus.cpuset and id_set(near).isdisjoint(id_set(cpus.cpuset))
+    widen = "First widen the job's cpuset to those CPUs. " if shut_out else ""
+    return warn(
+        "numa-remote",
+        f"{subject} is on NUMA node {nodes} (CPUs {near}), but {far[0].how} {has}",
+        subject=subject,
+        impact="every batch and every kernel launch crosses the link between NUMA nodes, which is slower and shared",
+        advice=f"{widen}Start each rank beside its GPU, or use torchrun --numa-binding=node:\n{binding_lines(seats)}",
+    )
 
 
 _binding_lines = lru_cache(maxsize=64)(binding_lines)
@@ -113,7 +130,7 @@ def memory(cpus: Cpus, gpus: Gpus) -> Findings:
             "numa-node-empty",
             f"{subject} has cores and no memory; {len(sized) - len(empty)} of {len(sized)} such nodes have some",
             subject=subject,
-            impact=f"CPUs {','.join(node.cpus for node in empty)} reach all memory through another node.",
+            impact=f"CPUs {','.join(node.cpus for node in empty)} reach all memory through another node",
             advice="Look for empty or failed DIMM slots: sudo dmidecode -t memory | grep -E 'Locator|Size'\n"
             "Fill every memory channel, or set one NUMA node a socket in the BIOS.",
         )
@@ -132,7 +149,7 @@ def balancing(cpus: Cpus, gpus: Gpus) -> Findings:
         yield warn(
             "numa-balancing",
             "kernel.numa_balancing is 1; GPU hosts should have 0",
-            impact="The kernel unmaps pages to see who uses them, so ranks stall at random and the others wait.",
+            impact="the kernel unmaps pages to see who uses them, so ranks stall at random and the others wait",
             advice="echo 'kernel.numa_balancing = 0' | sudo tee /etc/sysctl.d/90-numa.conf && sudo sysctl --system",
         )
     else:
@@ -154,6 +171,6 @@ def governor(cpus: Cpus, gpus: Gpus) -> Findings:
         yield warn(
             "cpu-governor",
             f"CPUs {cpus.governors[slow[0]]} run under the governor {slow[0]}; expected performance",
-            impact=f"They {'keep their lowest clock' if held else 'speed up late'}, so data and kernels come late.",
+            impact=f"they {'keep their lowest clock' if held else 'speed up late'}, so data and kernels come late",
             advice="echo performance | sudo tee /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor",
         )

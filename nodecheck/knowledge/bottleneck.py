@@ -13,7 +13,7 @@ FED = 0.85  # a GPU this busy does not wait for its rank
 SATURATED = 0.75  # workers this busy set the pace: batches come in order, so even these idle a little
 NEVER_IDLE = 0.97
 # A GPU that spins in a collective reads as busy, but hardly touches its memory and draws little power.
-SPIN_MEMORY, SPIN_POWER = 0.03, 0.35
+SPIN_MEMORY, SPIN_POWER = 0.03, 0.6
 
 
 class Limit(Enum):
@@ -126,11 +126,11 @@ def stragglers(job: list[Seat]) -> list[Seat]:
     if any(seat.fed for seat in job):
         slow = [seat for seat in job if (seat.busy or 0) < 0.7 and seat.gpu] or slow_clocks(job)
         slow = slow or [seat for seat in job if not seat.spins]
-        others_wait = all(seat.fed for seat in job if seat not in slow)
+        waiting = {seat for seat in job if seat.fed}
     else:
         slow = [seat for seat in job if seat.limit not in (*HEALTHY, Limit.WAITING) or seat.waiting <= 0.2]
-        others_wait = all(seat.waiting >= 0.5 for seat in job if seat not in slow)
-    return slow if others_wait and len(slow) <= len(job) / 2 else []
+        waiting = {seat for seat in job if seat.waiting >= 0.5}
+    return slow if len(slow) <= len(job) / 2 and len(waiting.union(slow)) == len(job) else []
 
 
 def slow_clocks(job: list[Seat]) -> list[Seat]:

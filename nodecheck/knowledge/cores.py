@@ -11,6 +11,7 @@ from nodecheck.node.facts.settings import Settings
 from nodecheck.node.facts.shape import Shape
 from nodecheck.words import count, figure
 
+NOT_SHOWN = "the paste does not show it"
 _MORE_CORES = {
     "srun": "Give each task its cores on the srun line itself: srun --cpus-per-task={cores} ...\n"
     "For one task a node that starts all the ranks: srun --cpu-bind=none ...",

@@ -26,14 +26,14 @@ def remedy(seat: Seat, cpus: Cpus) -> Remedy:
 
 def cost(seat: Seat) -> str:
     if seat.limit is Limit.WAITING:
-        return "The job makes little or no progress."
+        return "the job makes little or no progress"
     if seat.busy is not None and not seat.fed:
-        return f"The GPU works {seat.busy:.0%} of the time."
+        return f"the GPU works {seat.busy:.0%} of the time"
     if seat.fed:
-        return "The GPU reads as busy, which it also does while it spins in a collective for a rank that has no data."
+        return "the GPU reads as busy, which it also does while it spins in a collective for a rank that has no data"
     if seat.rank.workers and seat.waiting >= 0.25:
-        return f"The training loop waits {seat.waiting:.0%} of the time."
-    return "The training loop stands still meanwhile."
+        return f"the training loop waits {seat.waiting:.0%} of the time"
+    return "the training loop stands still meanwhile"
 
 
 def _cores_of(seat: Seat, cpus: Cpus) -> float:
@@ -80,9 +80,9 @@ def _main_loads(seat: Seat, cpus: Cpus) -> Remedy:
         _workers_advice(seat, cpus, need)
         if seat.busy is not None
         else "Load beside the training loop, then watch again: DataLoader(..., num_workers=2, persistent_workers=True)",
-        "with no GPU figure to go by, that time may be the model's own arithmetic."
+        "with no GPU figure to go by, that time may be the model's own arithmetic"
         if seat.busy is None
-        else "if its data is already in memory, the steps are too small to fill the GPU; raise the batch size.",
+        else "if its data is already in memory, the steps are too small to fill the GPU; raise the batch size",
     )
 
 
@@ -120,7 +120,7 @@ def _storage(seat: Seat, cpus: Cpus) -> Remedy:
         f"slow storage: its {who} spent {(worker or seat.rank.main).io:.0%} of the time blocked on I/O{reading}",
         "Copy the data to a local disk, or pack small files into large shards.\n"
         f"If it is slow to answer and not at its limit, overlap reads: num_workers={min(max(need, 4), MOST_WORKERS)}",
-        None if worker else "it may have been writing a checkpoint; watch again.",
+        None if worker else "it may have been writing a checkpoint; watch again",
     )
 
 
@@ -144,7 +144,7 @@ def _waiting(seat: Seat, cpus: Cpus) -> Remedy:
             f"waiting in a collective: the GPU reads {seat.busy:.0%} busy, but hardly touches its memory{power}",
             "Watch all the job's hosts, to find a slow rank: nodecheck job --hosts hosts.txt\n"
             "If none is, measure the network once the job has ended: nodecheck run --hosts hosts.txt",
-            "a rank that was not watched may be late, or the job may hang.",
+            "a rank that was not watched may be late, or the job may hang",
         )
     readings = ["its workers may wait for a file server or an object store"] * bool(seat.rank.workers)
     readings += ["it may wait for other ranks or the network"] * (not seat.alone)
@@ -152,7 +152,7 @@ def _waiting(seat: Seat, cpus: Cpus) -> Remedy:
         "job-waits",
         "mostly asleep: neither it nor any loader worker has much to do",
         "Watch for longer, with --seconds 30. If it stays so, see where it waits: py-spy dump --pid PID",
-        ", ".join([*readings, "it may be starting, paused or hung"]) + ".",
+        ", ".join([*readings, "it may be starting, paused or hung"]),
     )
 
 

@@ -1,15 +1,21 @@
 """`nodecheck job` over synthetic processes, judged with the whole catalogue."""
 
+import json
+from pathlib import Path
+
+import msgspec
 import pytest
 
+from nodecheck.node.facts.cpu import Cpus
 from nodecheck.node.facts.job import Job
 from nodecheck.report import text
 from nodecheck.report.style import Style
-from tests.judging import judged, problems
+from tests.judging import case_of, judged, problems
 from tests.synthetic import servers, system
 from tests.synthetic.job import IDLE, Load, Process, torchrun, watched
 from tests.synthetic.nvml import NOT_SUPPORTED
 
+WATCHED = json.loads((Path(__file__).parents[1] / "data" / "h200" / "watched-jobs.json").read_text())
 SPINNING = {"memory": 0, "watts": 130, "megahertz": 1980}
 
 
@@ -64,6 +70,24 @@ def test_the_shares_of_five_jobs_on_an_h200_tell_them_apart(busy, main, workers,
     report = judged(watched(lone_job(Load(main, sleep=sleep), workers, worker, busy, mask=mask)))
     assert [found.cause for found in report.problems] == [cause] * bool(cause)
     assert advice in report.problems[0].advice if cause else "GPU-bound: nothing to fix" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    {
+        **dict.fromkeys(WATCHED),
+        "1-worker": "too-few-workers",
+        "0-workers": "loading-in-main",
+        "8-workers-on-1-core": "workers-starved",
+        "tiny-model": "small-steps",
+        "slow-storage": "slow-storage",
+        "2-ranks-on-1-GPU": "gpu-shared",
+        "its-peer-is-stopped": "job-waits",
+    }.items(),
+)
+def test_real_jobs_as_the_watcher_recorded_them_on_an_h200(name, cause):
+    facts = [msgspec.convert(WATCHED[name][kind.key], kind, str_keys=True) for kind in (Job, Cpus)]
+    assert [found.cause for found in judged(case_of({"vm": facts})).problems] == [cause] * bool(cause)
 
 
 def test_a_healthy_job_on_two_hosts_is_quiet_and_its_table_fits_a_terminal():

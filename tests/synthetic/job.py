@@ -114,7 +114,7 @@ class _Inside(inside.Inside):
 
     def __init__(self, outside, pid):
         super().__init__(outside, pid)
-        for name in ("uname", "uid", "addresses", "look_up", "resolve", "read_link", "monotonic"):
+        for name in ("uname", "uid", "ip_addresses", "look_up", "resolve", "read_link", "monotonic"):
             setattr(self, name, getattr(outside, name))
 
 

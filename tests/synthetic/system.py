@@ -89,3 +89,25 @@ def _add_cgroup(machine, path, nodes):
     machine.write_all("/sys/fs/cgroup", {"cpuset.cpus.effective": cpus, "cpuset.mems.effective": memory_nodes})
     limits = {"cpu.max": "max 100000", "cpu.stat": "nr_periods 0\nnr_throttled 0", "memory.max": "max"}
     machine.write_all(f"/sys/fs/cgroup{path}".rstrip("/"), {**limits, "memory.current": GIB})
+
+
+def set_governor(machine, governor, driver="intel_pstate", preference=None):
+    for cpu in id_set(machine.read("/sys/devices/system/cpu/online")):
+        policy = f"/sys/devices/system/cpu/cpu{cpu}/cpufreq"
+        machine.write_all(policy, {"scaling_governor": governor, "scaling_driver": driver})
+        if preference:
+            machine.write(f"{policy}/energy_performance_preference", preference)
+
+
+def log_in(machine, *sessions, seat=""):
+    """Give the user these logins, of which 7 is ours, under systemd's default of RemoveIPC=yes."""
+    machine.write("/etc/systemd/logind.conf", "[Login]\n#RemoveIPC=yes")
+    machine.write("/run/systemd/users/1000", f"NAME=me\nSESSIONS={' '.join(map(str, sessions))}\nSEATS={seat}")
+
+
+def use_cgroup_v1(machine, path, root="/"):
+    """Mount each controller apart. A container mounts its own group, which is then the mount's `root`."""
+    controllers = ("cpu,cpuacct", "cpuset", "memory")
+    machine.write("/proc/self/cgroup", "\n".join(f"{n}:{name}:{path}" for n, name in enumerate(controllers, 1)))
+    mounts = (f"35 25 0:30 {root} /sys/fs/cgroup/{name} ro master:9 - cgroup cgroup rw,{name}" for name in controllers)
+    machine.write("/proc/self/mountinfo", "\n".join(mounts))

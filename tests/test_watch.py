@@ -1,0 +1,108 @@
+"""`nodecheck job` on real DataLoader jobs. A sleep in each step stands for the GPU's work."""
+
+import json
+import os
+import subprocess
+from importlib.util import find_spec
+
+import pytest
+
+from tests.cluster import NODECHECK, Run, wait_until
+from tests.jobs import python, rate, running, torchrun
+
+pytestmark = [
+    pytest.mark.alone,
+    pytest.mark.skipif(not find_spec("torch"), reason="real jobs need torch"),
+    pytest.mark.skipif(len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="needs Linux and two CPUs"),
+]
+
+WATCH = ("job", "--seconds", "1.2", "--format", "json")
+FIRST_IN_LINE = ["nice", "-n", "-15"] if os.geteuid() == 0 else []  # so that a busy machine does not starve the job
+COSTLY = ("--sample-ms", 1.25, "--step-ms", 12)  # 40 ms a batch
+LIGHT = ("--sample-ms", 0.1, "--step-ms", 24)
+
+
+def watched(command, **options):
+    """Its steps a second, and the findings about it."""
+    with running([*FIRST_IN_LINE, *command], start_new_session=True, **options) as job:
+        done = subprocess.run([*NODECHECK, *WATCH, "--pid", str(job.pid)], capture_output=True, text=True)
+        run = Run(done.returncode, done.stdout, done.stderr)
+        assert run.status == 0, run
+        return max(rate(job) for _ in range(2)), run.findings
+
+
+@pytest.fixture(scope="module")
+def speed_with_two_workers():
+    with running([*FIRST_IN_LINE, *python(*COSTLY, "--workers", 2)], start_new_session=True) as job:
+        return max(rate(job) for _ in range(2))
+
+
+def on_one_cpu(command):
+    return ["taskset", "-c", str(min(os.sched_getaffinity(0))), *command]
+
+
+@pytest.mark.parametrize(
+    ("wrap", "workers", "env", "cause", "advice"),
+    [
+        (list, 1, {}, "too-few-workers", "num_workers="),
+        (list, 0, {}, "loading-in-main", "num_workers=2"),
+        (on_one_cpu, 2, {}, "workers-starved", "taskset -c"),
+        (list, 2, {"OMP_PROC_BIND": "CLOSE", "OMP_PLACES": "threads"}, "import-pins-cpu", "unset OMP_PLACES OMP_PROC"),
+    ],
+)
+def test_a_loader_fault_is_named_and_its_fix_is_faster(speed_with_two_workers, wrap, workers, env, cause, advice):
+    speed, findings = watched(wrap(python(*COSTLY, "--workers", workers)), env=os.environ | env)
+    assert [(finding["cause"], advice in finding["advice"]) for finding in findings] == [(cause, True)]
+    assert speed_with_two_workers > 1.2 * speed
+
+
+def test_ranks_under_torchrun_wait_for_slow_storage():
+    _, findings = watched(torchrun(["--standalone", "--nproc-per-node", 2], *LIGHT, "--fetch-ms", 3))
+    assert [(finding["cause"], finding["subject"]) for finding in findings] == [("slow-storage", "rank 0-1")]
+
+
+def across(cluster, *options):
+    """Start one rank on each host, and watch them all from the controller, which must find them by itself."""
+    launch = ["--nnodes", len(cluster.hosts), "--master-addr", cluster["h1"].address, "--node-rank"]
+    jobs = [host.popen([*FIRST_IN_LINE, *torchrun([*launch, n], *options)]) for n, host in enumerate(cluster)]
+    try:
+        rate(jobs[0])
+        return watch_hosts(cluster)
+    finally:
+        cluster.each(lambda host: host.kill())
+        for job in jobs:
+            job.communicate()
+
+
+def watch_hosts(cluster):
+    done = cluster.nodecheck(*WATCH, "--hosts", cluster.hostfile)
+    return Run(done.returncode, done.stdout, done.stderr)
+
+
+def test_no_job_and_then_a_healthy_one_across_hosts(make_cluster):
+    cluster = make_cluster(2)
+    idle = watch_hosts(cluster)
+    assert (idle.status, idle.problems) == (3, {("no-job", "")}), idle
+    run = across(cluster, *LIGHT)
+    assert (run.status, run.findings) == (0, []), run
+    assert [row[:2] for row in run.report["tables"][0]["rows"]] == [["h1", "0"], ["h2", "1"]]
+
+
+def test_the_slow_rank_is_named_with_its_host(make_cluster):
+    run = across(make_cluster(2), "--sample-ms", 3, "--step-ms", 10, "--slow-rank", 1)
+    assert run.problems == {("slow-rank", "h2")}, run
+    assert "too few loader workers" in run.findings[0]["message"]
+
+
+def test_a_rank_in_a_container_is_judged_by_what_it_has_there(make_cluster):
+    cluster = make_cluster(1)
+    inside = "mount -t tmpfs -o size=8m shm /dev/shm; head -c 7m /dev/zero >/dev/shm/full; ulimit -n 200; "
+    inside += "RANK=0 NCCL_SOCKET_IFNAME=eth9 A_TOKEN=hunter2 exec python3 -c 'print(); input()'"
+    job = cluster["h1"].popen(["unshare", "--mount", "--pid", "--fork", "bash", "-ec", inside], stdin=subprocess.PIPE)
+    wait_until(
+        lambda: any("input()" in line and "bash" not in line for line in cluster["h1"].processes().values()), "it"
+    )
+    run = watch_hosts(cluster)
+    job.communicate("\n")
+    assert {"shm-too-small", "open-files-limit", "nccl-interface-absent"} <= {cause for cause, _ in run.problems}, run
+    assert "hunter2" not in json.dumps(run.report)
