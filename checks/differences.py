@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from nodecheck.checking import Findings, check, ok, skip
 from nodecheck.knowledge.nccl_settings import as_int, assign, undo
 from nodecheck.knowledge.odd_one_out import compare
-from nodecheck.knowledge.rails import rail_ports
+from nodecheck.knowledge.rails import first_port_at, rail_ports
 from nodecheck.knowledge.variables import has_trait, variable
 from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.rdma import Rdma
@@ -37,6 +37,7 @@ def same_count(hosts: Mapping[str, Gpus]) -> Findings:
         "the number of GPUs",
         counts,
         "gpu-count-differs",
+        at=lambda host: hosts[host].at,
         status="fail",
         more_is_better=True,
         impact="a launcher starts as many ranks on each host, and those without a GPU crash",
@@ -50,7 +51,12 @@ def same_model(hosts: Mapping[str, Gpus]) -> Findings:
     models = {host: _all_of(gpu.name for gpu in gpus.devices) for host, gpus in hosts.items()}
     impact = "each step waits for the slowest GPU, and the batch must fit the smallest"
     yield from compare(
-        "the GPU", models, "gpu-model-differs", impact=impact, advice="Run the job on hosts of one model."
+        "the GPU",
+        models,
+        "gpu-model-differs",
+        impact=impact,
+        at=lambda host: hosts[host].at,
+        advice="Run the job on hosts of one model.",
     )
 
 
@@ -61,6 +67,7 @@ def same_driver(hosts: Mapping[str, Gpus]) -> Findings:
         "the GPU driver",
         {host: gpus.driver for host, gpus in hosts.items()},
         "gpu-driver-differs",
+        at=lambda host: hosts[host].at,
         impact="NCCL picks its features by the driver, so hosts may disagree",
         advice="Install one version, such as {}, with its Fabric Manager on all hosts, and reboot them.".format,
     )
@@ -79,7 +86,9 @@ def same_vbios(hosts: Mapping[str, Gpus]) -> Findings:
             "clocks, power limits and fixes may differ",
             "Ask the vendor for one firmware bundle for all hosts.",
         )
-        yield from compare("the VBIOS", versions, "gpu-vbios-differs", impact=impact, advice=advice)
+        yield from compare(
+            "the VBIOS", versions, "gpu-vbios-differs", impact=impact, at=lambda host: hosts[host].at, advice=advice
+        )
 
 
 @check("rdma.same-firmware", causes=["rdma-firmware-differs"])
@@ -96,6 +105,7 @@ def same_firmware(hosts: Mapping[str, Rdma]) -> Findings:
                 {host: _all_of(found) for host, found in versions.items()},
                 "rdma-firmware-differs",
                 subject=board,
+                at=first_port_at(hosts),
                 impact="congestion control and link training may differ",
                 advice="See each adapter's with `sudo mlxfwmanager --query`, bring all to {}, and reboot.".format,
             )

@@ -18,7 +18,7 @@ from nodecheck.knowledge.nccl_settings import assign, name_list, number, spelled
 from nodecheck.knowledge.rails import compute_ports, hca_list, is_efa, is_fabric, is_roce, port_names
 from nodecheck.knowledge.selection import matched_ports, rdma_switch, routable_gid, stray_ports, used_rails
 from nodecheck.knowledge.variables import release
-from nodecheck.model import Finding
+from nodecheck.model import Finding, Note
 from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.nccl_log import NcclLog
 from nodecheck.node.facts.net import Network
@@ -140,7 +140,7 @@ def interface_list(settings: Settings, network: Network | None, log: NcclLog | N
 @check(
     "nccl.adapters",
     causes=["nccl-hca-no-match", "nccl-hca-wrong-ports"],
-    explained_by=[*_PORT_FAULTS, "rdma-mixed-link-layers", "adapters-slow", "setting-harmful"],
+    explained_by=[*_PORT_FAULTS, "adapters-slow", "setting-harmful"],
 )
 def adapters(
     settings: Settings | None, rdma: Rdma, gpus: Gpus | None, networks: Mapping[str, Network | None]
@@ -183,7 +183,7 @@ def adapters(
             advice=right,
             evidence=[setting.origin],
         )
-    elif strays := stray_ports(rdma, settings):
+    elif (strays := stray_ports(rdma, settings)) and all(p.link_layer in (rails[0].link_layer, None) for p in strays):
         yield warn(
             "nccl-hca-wrong-ports",
             f"{spelled(setting) + ' also selects' if setting else 'NCCL will also use'} {port_names(strays)}, "
@@ -192,7 +192,9 @@ def adapters(
             impact="a slower port, or one on another network, holds up or breaks every ring that takes it",
             advice=right,
         )
-    yield ok() if rails else skip("no RDMA port is up")
+    elif rails and settings is None and len(matched) > len(rails):
+        yield Note(f"NCCL also opens the ports that are no rails. To keep it to the rails: {right}")
+    yield ok() if rails and settings else skip("no setting, or no active port, was seen")
 
 
 @check("nccl.gid-index", causes=["nccl-gid-index-wrong"], explained_by=["roce-gid-missing"])

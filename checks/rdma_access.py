@@ -5,12 +5,9 @@ from collections.abc import Mapping
 from nodecheck.checking import Findings, check, finding, ok, skip, warn
 from nodecheck.knowledge.interfaces import harm_across
 from nodecheck.knowledge.nccl_settings import number, spelled, undo
-from nodecheck.knowledge.rails import compute_ports, is_efa, is_fabric, port_names, rail_ports
-from nodecheck.knowledge.topology import NEAR, nearest_nics, topology_of
-from nodecheck.node.facts.cpu import id_list
-from nodecheck.node.facts.gpu import Gpus, Topology
+from nodecheck.knowledge.rails import compute_ports, is_efa, is_fabric, port_names
+from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.net import Network
-from nodecheck.node.facts.pci import Pci
 from nodecheck.node.facts.rdma import Rdma
 from nodecheck.node.facts.settings import Settings
 from nodecheck.node.facts.system import System
@@ -85,10 +82,11 @@ def gpudirect(
         yield skip("no rail shares a PCIe switch with a GPU, so NCCL would not use it")
     elif (rdma.peermem is False and (switch or rdma.dmabuf is False)) or all(p.gpudirect is False for p in rails):
         why = f"{spelled(switch)} turns DMA-BUF off" if switch else "DMA-BUF needs the open GPU module and Linux 5.12"
+        why = f"NCCL found none for {port_names(rails)}" if rails[0].at else f"nvidia-peermem is not loaded, and {why}"
         yield finding(
             harm_across(networks),
             "gpudirect-unavailable",
-            f"GPUDirect RDMA is off: nvidia-peermem is not loaded, and {why}",
+            f"GPUDirect RDMA is off: {why}",
             subject="nvidia-peermem",
             impact="traffic between hosts is copied through host memory, often at a third of the rate",
             advice=undo(switch, settings) if switch and rdma.dmabuf else "sudo modprobe nvidia-peermem",
@@ -96,53 +94,3 @@ def gpudirect(
         )
     else:
         yield skip("whether DMA-BUF works here shows only in NCCL's log")
-
-
-@check(
-    "rdma.nic-distance",
-    causes=["gpu-far-from-nic", "guest-topology-flat"],
-    explained_by=["rdma-ports-missing", "rdma-port-down", "rdma-port-init"],
-)
-def nic_distance(
-    rdma: Rdma | None,
-    gpus: Gpus | None,
-    pci: Pci | None,
-    pasted: Topology | None,
-    system: System | None,
-    settings: Settings | None,
-) -> Findings:
-    """Each GPU has a rail on its own PCIe switch, if its siblings have."""
-    rails = rail_ports(rdma)
-    topology = topology_of(gpus, pci, pasted) if pasted or is_fabric(rails) else None
-    names = None if pasted else [port.device for port in rails]
-    nearest = {place.index: nearest_nics(place, names)[0] for place in topology.places} if topology else {}
-    far = {index: label for index, label in nearest.items() if label and label not in NEAR}
-    if not topology or not any(nearest.values()):
-        yield skip("no GPU and RDMA adapter were seen together")
-    elif not far:
-        yield ok()
-    elif len(far) == len(nearest) and system and system.guest and len(rails) > 1 and not is_efa(rails[0]):
-        if settings and settings.value("NCCL_TOPO_FILE"):
-            yield ok("NCCL_TOPO_FILE describes this guest's topology")
-            return
-        yield warn(
-            "guest-topology-flat",
-            f"this guest shows its {count(len(far), 'GPU')} and {len(rails)} rails on a flat bus, "
-            "and NCCL_TOPO_FILE is not set",
-            subject="NCCL_TOPO_FILE",
-            impact="NCCL cannot pair GPUs with rails, and leaves GPUDirect RDMA off",
-            advice="export NCCL_TOPO_FILE=/path/to/topo.xml  # the provider's file for this machine type",
-        )
-    elif 2 * len(far) < len(nearest) or (len(far) < len(nearest) <= len(rails)):
-        label = f"GPU {id_list(far)}"
-        yield warn(
-            "gpu-far-from-nic",
-            f"the nearest rail of {label} is {'/'.join(sorted(set(far.values())))} away; "
-            f"the other {count(len(nearest) - len(far), 'GPU')} have one on their PCIe switch",
-            subject=label,
-            impact="its traffic takes a detour through a neighbour or the CPU, and shares that rail",
-            advice="See whether an adapter is missing or in the wrong slot: nvidia-smi topo -m",
-            evidence=[place.at for place in topology.places if place.index in far],
-        )
-    else:
-        yield skip("this machine is built without a rail beside each GPU")

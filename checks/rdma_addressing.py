@@ -7,7 +7,7 @@ from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
 from nodecheck.knowledge.interfaces import spans_hosts
 from nodecheck.knowledge.nccl_settings import assign, spelled
 from nodecheck.knowledge.odd_one_out import compare
-from nodecheck.knowledge.rails import compute_ports, hca_list, is_fabric, is_roce, port_names, ports_do
+from nodecheck.knowledge.rails import compute_ports, first_port_at, hca_list, is_fabric, is_roce, port_names, ports_do
 from nodecheck.knowledge.selection import routable_gid, stray_ports, used_rails
 from nodecheck.model import Note
 from nodecheck.node.facts.net import Network
@@ -21,7 +21,7 @@ _CANNOT_JOIN = "NCCL cannot connect an InfiniBand port to a RoCE one, and ends t
 @check("rdma.link-layer", causes=[_MIXED])
 def link_layer(rdma: Rdma, settings: Settings | None) -> Findings:
     """NCCL is given ports of one link layer."""
-    rails = [port for port in used_rails(rdma, settings) if port.link_layer]
+    rails = [port for port in used_rails(rdma, settings) if port.link_layer and port.state]
     if not rails:
         yield skip("NCCL uses no InfiniBand or RoCE port")
         return
@@ -63,10 +63,18 @@ def same_link_layer(rdmas: Mapping[str, Rdma]) -> Findings:
     layers = {host: {port.link_layer for port in compute_ports(rdma)} for host, rdma in rdmas.items()}
     values = {host: found.pop() if len(found) == 1 else None for host, found in layers.items()}
     advice = "Run the job on hosts of one fabric, or set the ports' type: sudo mlxconfig -d DEVICE set LINK_TYPE_P1=IB"
-    yield from compare("the rails' link layer", values, _MIXED, status="fail", impact=_CANNOT_JOIN, advice=advice)
+    yield from compare(
+        "the rails' link layer",
+        values,
+        _MIXED,
+        status="fail",
+        impact=_CANNOT_JOIN,
+        advice=advice,
+        at=first_port_at(rdmas),
+    )
 
 
-@check("rdma.roce-gid", causes=["roce-gid-missing"])
+@check("rdma.roce-gid", causes=["roce-gid-missing"], explained_by=[_MIXED])
 def roce_gid(
     rdmas: Mapping[str, Rdma], settings: Mapping[str, Settings | None], networks: Mapping[str, Network | None]
 ) -> Findings:
@@ -123,9 +131,17 @@ def mtu(rdmas: Mapping[str, Rdma], settings: Mapping[str, Settings | None]) -> F
                 hosts=[host],
             )
     even = {host: min(found) for host, found in sizes.items() if len(found) == 1}
-    yield from compare("the rails' RDMA MTU", even, "rdma-mtu-mismatch", status="fail", impact=impact, advice=_set_mtu)
-    if even:
-        yield ok(hosts=even)
+    yield from compare(
+        "the rails' RDMA MTU",
+        even,
+        "rdma-mtu-mismatch",
+        status="fail",
+        impact=impact,
+        advice=_set_mtu,
+        at=first_port_at(rdmas),
+    )
+    if compared := [host for host in even if len(rails[host]) > 1]:
+        yield ok(hosts=compared)
 
 
 def _set_mtu(size: int, interface: str | None = None) -> str:

@@ -9,6 +9,7 @@ from nodecheck.knowledge.odd_one_out import compare, majority
 from nodecheck.knowledge.rails import (
     WAITING,
     Rails,
+    first_port_at,
     is_fabric,
     port_gbps,
     port_names,
@@ -16,7 +17,7 @@ from nodecheck.knowledge.rails import (
     rail_ports,
     rails_by_host,
 )
-from nodecheck.model import Finding, Status
+from nodecheck.model import Finding, Note, Status
 from nodecheck.node.facts.pci import Pci
 from nodecheck.node.facts.rdma import Port, Rdma
 from nodecheck.node.facts.settings import Settings
@@ -53,8 +54,13 @@ def port_state(rdmas: Mapping[str, Rdma], settings: Mapping[str, Settings | None
         ]
         yield from _not_up("fail", down, rails, host)
         yield from _not_up("warn", perhaps, rails, host)
-        if any(port.state or port.netdev_up for port in rails.active):
+        if any(port.state for port in rails.active):
             fine.append(host)
+            if not down and (spare := [p for p in rdmas[host].ports if p.at and not p.active and p not in perhaps]):
+                yield Note(
+                    f"{ports_do(spare, 'is', 'are')} down, beside {count(len(rails.active), 'working rail')}. That is "
+                    "how a storage, management or second port looks without a cable, and NCCL ignores it."
+                )
     if fine:
         yield ok(hosts=fine)
     yield skip("no RDMA port is seen to be up")
@@ -69,7 +75,7 @@ def _not_up(status: Status, ports: list[Port], rails: Rails, host: str) -> Findi
 
     if not ports:
         return
-    up = f"{count(len(rails.active), 'rail')} {'is' if len(rails.active) == 1 else 'are'} up"
+    up = f"{count(len(rails.active), 'rail is', 'rails are')} up"
     cost = "NCCL leaves such a port out without a word, and every host of the job slows to this one's rate"
     if status == "warn":
         cost = "NCCL leaves such a port out. That is harmless only if it is not meant to carry the job"
@@ -110,7 +116,13 @@ def link_rate(rdmas: Mapping[str, Rdma], expected: Expected) -> Findings:
             yield _slow("warn", rails.active, card, host)
     if usual is None:
         yield from compare(
-            "the rails' rate", tops, "rdma-link-slow", show="{:g} Gb/s".format, advice=_CABLES, impact=_SLOWEST
+            "the rails' rate",
+            tops,
+            "rdma-link-slow",
+            show="{:g} Gb/s".format,
+            advice=_CABLES,
+            impact=_SLOWEST,
+            at=first_port_at(rdmas),
         )
     elif tops:
         yield ok(hosts=tops)
@@ -147,7 +159,12 @@ def _slow(status: Status, ports: list[Port], against: str, host: str) -> Finding
 @check("rdma.port-count", causes=["rdma-ports-missing"], explained_by=["rdma-port-down", "rdma-link-slow", "gpu-lost"])
 def port_count(rdmas: Mapping[str, Rdma], expected: Expected) -> Findings:
     """Each host has as many compute rails as the others, or as are expected."""
-    counts = {host: len(rails.ports) for host, rails in rails_by_host(rdmas, expected.nics).items()}
+    counts = {
+        host: len(rails.ports)
+        for host, rails in rails_by_host(rdmas, expected.nics).items()
+        if not rdmas[host].unreadable
+        and all(port.state or port.gbps for port in rails.ports[:1])  # or it may list spares
+    }
     impact = "NCCL slows every host to the one with the fewest rails, and hangs if one has none"
     advice = "See what became of the adapter: lspci -d 15b3: ; ibstat -l ; sudo dmesg | grep -i mlx5"
     if expected.nics is not None:
@@ -155,10 +172,19 @@ def port_count(rdmas: Mapping[str, Rdma], expected: Expected) -> Findings:
             if found < expected.nics:
                 message = f"it has {count(found, 'compute rail')}; {expected.nics} are expected"
                 yield fail("rdma-ports-missing", message, impact=impact, advice=advice, hosts=[host])
-        yield ok()
+        yield ok(hosts=counts) if counts else skip("the ports' states were not seen")
     elif any(is_fabric(rail_ports(rdma)) for rdma in rdmas.values()):
         what, cause = "the number of compute rails", "rdma-ports-missing"
-        yield from compare(what, counts, cause, status="fail", impact=impact, advice=advice, more_is_better=True)
+        yield from compare(
+            what,
+            counts,
+            cause,
+            status="fail",
+            at=first_port_at(rdmas),
+            impact=impact,
+            advice=advice,
+            more_is_better=True,
+        )
     elif any(counts.values()):  # ordinary Ethernet ports, which only matter in that NCCL takes RoCE where it can
         states = {host: "up" if found else "absent" for host, found in counts.items()}
         advice = "Have all hosts use TCP: export NCCL_IB_DISABLE=1"
@@ -178,9 +204,10 @@ def adapters(rdma: Rdma, pci: Pci | None) -> Findings:
             subject=names,
             impact="NCCL skips an adapter that it cannot open, and later ones were not shown",
             advice="Read the rest, and the driver's complaint: ibstatus; sudo dmesg | grep -i mlx5",
+            evidence=[rdma.unreadable_at],
         )
     elif rdma.ports:
-        yield ok()
+        yield ok() if rdma.ports[0].state else skip("the ports' states were not seen")
     elif pci and len(idle := [d for d in pci.devices if d.vendor == _MELLANOX and d.kind == "nic"]) >= 4:
         yield warn(
             "rdma-adapter-unusable",

@@ -2,10 +2,10 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from nodecheck.launchers import JobCommand, job_command, sbatch_options
+from nodecheck.launchers import JobCommand, job_command, sbatch_exports, sbatch_options
 from nodecheck.node.facts.settings import Launch, is_collected, looks_secret, steers_communication
 from nodecheck.node.facts.shape import Setting
 from nodecheck.shell import UNKNOWN, Command, ShellError, Word, commands, is_assignment
@@ -16,7 +16,7 @@ _TYPOGRAPHY = str.maketrans(
 _SCRIPT = re.compile(r"^[ \t]*#(!|SBATCH|PBS|BSUB)", re.MULTILINE)
 _LISTING = re.compile(r"^(SHLVL=\d+|_=/\S+|PWD=/.*)[ \t]*$", re.MULTILINE)
 _LINE = re.compile(r"[ \t]*(export[ \t]+)?(\w+)([ \t]*)=(.*)", re.ASCII)
-_OPENS, _CLOSES = ("if", "case", "for", "while", "until", "select"), ("fi", "esac", "done")
+_OPENS, _CLOSES = ("if", "case", "for", "while", "until", "select", "{"), ("fi", "esac", "done", "}")
 _DEEPEST = 4  # of `bash -c` inside `bash -c`
 
 
@@ -32,6 +32,7 @@ def read_job(text: str, file: str, environ: Mapping[str, str]) -> Job:
     if not is_script and _LISTING.search(text):
         return Job(_listed(text, file), Launch())
     script = _Script(file, environ)
+    script.export(sbatch_exports(text))
     script.follow(text if is_script else "\n".join(map(_as_shell, text.split("\n"))))
     options = [Setting(name, value, f"{file}:{line}") for name, value, line in sbatch_options(text)]
     if script.job:
@@ -80,7 +81,7 @@ class _Script:
         self.values: dict[str, _Value] = {}
         self.marked: set[str] = set()  # exported before they have a value
         self.exports_all = False
-        self.blocks = 0  # open conditions and loops
+        self.blocks: list[bool] = []  # for each that is open, whether it might not run
         self.job: JobCommand | None = None
         self.at_job: dict[str, _Value] = {}
 
@@ -100,6 +101,10 @@ class _Script:
             self._run(command, maybe, depth)
             after_test = maybe or command.words[0].text in ("[", "[[", "test", "grep", "command", "which")
 
+    def export(self, assignments: Iterable[Word]) -> None:
+        for word in assignments:
+            self._assign(word, maybe=False, exported=True)
+
     def _collected(self) -> dict[str, _Value]:
         return {name: value for name, value in self.values.items() if is_collected(name)}
 
@@ -112,14 +117,19 @@ class _Script:
 
     def _run(self, command: Command, maybe: bool, depth: int) -> None:
         words = command.words
-        while words and words[0].text in (*_OPENS, *_CLOSES, "then", "else", "elif", "do", "{", "!"):
+        if words[0].text == "function":
+            words, maybe = words[2:], True
+        while words and words[0].text in (*_OPENS, *_CLOSES, "then", "else", "elif", "do", "!"):
             keyword, words = words[0].text, words[1:]
-            self.blocks = max(0, self.blocks + (keyword in _OPENS) - (keyword in _CLOSES))
+            if keyword in _OPENS:
+                self.blocks.append(keyword != "{" or maybe or command.after == "()")
+            elif keyword in _CLOSES:
+                del self.blocks[-1:]
             if keyword in ("for", "select", "case"):
                 if words and keyword != "case":
                     self._assign(words[0], maybe=True)
                 return
-        maybe = maybe or self.blocks > 0
+        maybe = maybe or True in self.blocks
         program = next((word for word in words if not is_assignment(word.text)), None)
         if program is None:
             for word in words:
@@ -169,9 +179,7 @@ class _Script:
         if depth and self.job:
             job = job.inside(self.job)
         outside, self.values = self.values, self._collected() if job.script is None else dict(self.values)
-        for word in job.assignments:
-            if is_assignment(word.text):
-                self._assign(word, False, exported=True)
+        self.export(job.assignments)
         for name in job.unsets:
             self.values[name.text] = _Value(None, name.line, True)
         self.job, self.at_job = job, self._collected()

@@ -69,10 +69,18 @@ def job_command(words: Sequence[Word]) -> JobCommand | None:
     return JobCommand(rank, programs, list(_options(head)), [*words[:start], *assignments], unsets, script)
 
 
-def sbatch_options(text: str) -> Iterator[Option]:
+def sbatch_options(text: str) -> list[Option]:
+    return [option for words in _directives(text) for option in _options(words)]
+
+
+def sbatch_exports(text: str) -> list[Word]:
+    return [word for words in _directives(text) for word in _passed_on(words)[0]]
+
+
+def _directives(text: str) -> Iterator[list[Word]]:
     for number, line in enumerate(text.split("\n"), 1):
         if line.lstrip().startswith("#SBATCH"):
-            yield from _options([Word(word.strip("\"'"), number) for word in line.split("#")[1].split()[1:]])
+            yield [Word(re.sub("[\"']", "", word), number) for word in line.split("#")[1].split()[1:]]
 
 
 def _options(words: Sequence[Word]) -> Iterator[Option]:

@@ -17,7 +17,7 @@ _REDIRECTION = re.compile(r"\d?(?:&?>>?&?|<{1,3}&?)[ \t]*")
 _PLAIN = re.compile(r"""[^\s;&|()<>'"\\$`]+""")
 _QUOTED = re.compile(r"""[^"\\$`]+""")
 _VARIABLE = re.compile(r"""\$(?:(\w+)|\{(\w+)(?::?[-=]("[^"$`\\]*"|[^{}$`'"\\]*))?\}|[@*#?$!-])""", re.ASCII)
-_INSIDE = re.compile(r"""\\.|'[^'\n]*'|[(){}]""", re.DOTALL)
+_INSIDE = re.compile(r"""\\.|'[^'\n]*'|"[^"$\n]*"|[(){}]""", re.DOTALL)
 _BACKQUOTED = re.compile(r"`(?:[^`\\]|\\.)*`", re.DOTALL)
 
 

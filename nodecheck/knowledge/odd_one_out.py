@@ -1,7 +1,7 @@
 """Name the hosts that differ from the rest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from nodecheck.checking import finding, ok, skip
@@ -30,11 +30,13 @@ def compare(
     subject: str | None = None,
     show: Callable[[V], str] = str,
     more_is_better: bool = False,
+    at: Callable[[str], str | None] = lambda host: None,
 ) -> Iterator[Finding]:
     """Judge a value that should be equal on all hosts; None is a value that was not seen.
 
     With a tie, both sides are shown and neither is blamed. `advice` may take the value to move to. With
     `more_is_better`, only a host that has less than the rest gets `status`; other differences are warnings.
+    `at` tells where a host's value was pasted.
     """
     sides: dict[V, list[str]] = defaultdict(list)
     for host, value in values.items():
@@ -46,16 +48,29 @@ def compare(
     ranked = sorted(sides, key=lambda value: -len(sides[value]))
     usual: Any = ranked[0]
     fix = advice(usual) if callable(advice) else advice
+
+    def differs(status: Status, message: str, hosts: Sequence[str] = (), involved: Sequence[str] = ()) -> Finding:
+        seen = map(at, (hosts or involved)[:_MOST_SIDES])
+        return finding(
+            status,
+            cause,
+            message,
+            subject=subject,
+            impact=impact,
+            advice=fix,
+            evidence=seen,
+            hosts=hosts,
+            involved=involved,
+        )
+
     if len(ranked) > 1 and len(sides[usual]) == len(sides[ranked[1]]):
         shown = [f"{show(value)} on {fold(sides[value]) or 'the pasted host'}" for value in ranked[:_MOST_SIDES]]
         message = f"{what} differs: {'; '.join(shown)}{'; ...' * (len(ranked) > _MOST_SIDES)}"
         hosts = [host for host, value in values.items() if value is not None]
-        tied: Status = "warn" if more_is_better else status
-        yield finding(tied, cause, message, subject=subject, impact=impact, advice=fix, involved=hosts)
+        yield differs("warn" if more_is_better else status, message, involved=hosts)
         return
     yield ok(hosts=sides[usual])
     rest = f"{show(usual)} on {'the other' if len(ranked) == 2 else 'another'} {count(len(sides[usual]), 'host')}"
     for value in ranked[1:]:
-        grade: Status = "warn" if more_is_better and value > usual else status
         message = f"{what} is {show(value)}, and {rest}"
-        yield finding(grade, cause, message, subject=subject, impact=impact, advice=fix, hosts=sides[value])
+        yield differs("warn" if more_is_better and value > usual else status, message, sides[value])

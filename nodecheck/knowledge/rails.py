@@ -1,7 +1,7 @@
 """Which RDMA ports carry the job, as against storage, management and spare ones."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from nodecheck.knowledge.odd_one_out import majority
@@ -75,6 +75,11 @@ def is_fabric(rails: list[Port]) -> bool:
     return any(port.link_layer != "Ethernet" or (port_gbps(port) or 100) >= 100 for port in rails)
 
 
+def first_port_at(rdmas: Mapping[str, Rdma]) -> Callable[[str], str | None]:
+    """Where each host's rails begin in a paste."""
+    return lambda host: next((port.at for port in rail_ports(rdmas[host])), None)
+
+
 def port_names(ports: Iterable[Port]) -> str:
     return fold(port.name for port in ports)
 
@@ -132,16 +137,40 @@ def _sort_out(ports: list[Port]) -> Rails:
         return Rails([], [], [])
     kinds = [(kind, _fastest_alike(kind)) for kind in _by_kind(ports)]
     kind, best = max(kinds, key=lambda pair: _capacity(pair[1]))
+    for other, up in kinds:
+        if other is not kind and _completes(kind, best, other, up):
+            kind, best = sorted(kind + other, key=ports.index), sorted(best + up, key=ports.index)
     if dark := _dark_fabric([kind for kind, up in kinds if not up], len(best)):
         cabled = [port for port in dark if port.state in WAITING]
         return Rails(cabled, [], [] if cabled else dark)
     if len(best) in (0, len(kind)):
         return Rails(best, best, [])
-    if not _is_round(len(kind)):  # then some are for storage, as those of another link layer surely are
-        kind = [port for port in kind if port.link_layer == best[0].link_layer]
-    if not _is_round(len(best)) and (len(best) < FULL_SET or _is_round(len(kind))):
-        return Rails(kind, [port for port in kind if port.active], [])
+    if not _is_round(len(best)) and (whole := _broken_set(kind, best)):
+        return Rails(whole, [port for port in whole if port.active], [])
     return Rails(best, best, _doubtful(kind, best))
+
+
+def _completes(kind: list[Port], best: list[Port], other: list[Port], up: list[Port]) -> bool:
+    """Whether ports of another board are rails all the same, as a replaced card is."""
+    if not up or not _is_round(len(kind) + len(other)) or (_is_round(len(kind)) and not up[0].near_gpu):
+        return False
+    first, second = ((port.link_layer, port_gbps(port), port.near_gpu) for port in (best[0], up[0]))
+    return first == second and len(kind) < FULL_SET
+
+
+def _broken_set(kind: list[Port], best: list[Port]) -> list[Port]:
+    """The rails of which an odd number of good ports must be the remainder, if there are such."""
+    if _is_round(len(kind)) and (len(kind) >= FULL_SET or len({_card(port) for port in kind}) == len(kind)):
+        return kind
+    alike = [port for port in kind if port.link_layer == best[0].link_layer]
+    if len(best) > FULL_SET or len(alike) < FULL_SET:
+        return []
+    without_slower = [port for port in alike if port in best or not port.active]  # those may be for storage
+    return without_slower if len(without_slower) >= FULL_SET else alike
+
+
+def _card(port: Port) -> str:
+    return port.guid or port.device
 
 
 def _is_round(count: int) -> bool:
@@ -157,12 +186,18 @@ def _dark_fabric(down: list[list[Port]], up: int) -> list[Port]:
 
 
 def _doubtful(kind: list[Port], rails: list[Port]) -> list[Port]:
-    names, cards = {port.name for port in rails}, {port.guid or port.device for port in rails}
+    names, cards = {port.name for port in rails}, {_card(port) for port in rails}
     rest = [port for port in kind if port.name not in names and port.link_layer == rails[0].link_layer]
-    if not _is_round(len(rails)):
-        return rest
     # The second port of a card is often left without a cable, and not every paste shows which ports share a card.
-    if len(rails) >= FULL_SET or (len(rest) <= len(rails) and not all(port.guid for port in kind)):
+    other_cards = [port for port in rest if _card(port) not in cards]
+    if not _is_round(len(rails)):
+        return rest if len(rails) < FULL_SET else other_cards
+    if len(rails) >= FULL_SET:
         return []
-    other_cards = [port for port in rest if (port.guid or port.device) not in cards]
+    if was_up := [port for port in rest if not port.active and (port.counters or {}).get("link_downed")]:
+        return was_up
+    if len(rest) <= len(rails) and not all(port.guid for port in kind):
+        return []
+    if len(kind) == 2:
+        return [port for port in other_cards if port.active]
     return other_cards if _is_round(len(rails) + len(other_cards)) else []

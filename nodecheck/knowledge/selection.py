@@ -1,7 +1,7 @@
 """Which RDMA ports, and which of their addresses, NCCL takes with the settings in force."""
 
 from nodecheck.knowledge.nccl_settings import name_list, number
-from nodecheck.knowledge.rails import FULL_SET, compute_ports, is_efa, port_gbps
+from nodecheck.knowledge.rails import FULL_SET, compute_ports, is_efa, port_gbps, rail_ports
 from nodecheck.node.facts.rdma import Gid, Port, Rdma
 from nodecheck.node.facts.settings import Settings
 from nodecheck.node.facts.shape import Setting
@@ -40,15 +40,15 @@ def stray_ports(rdma: Rdma, settings: Settings | None) -> list[Port]:
     own = {port.name for port in rails}
     others = [port for port in selected_ports(rdma, settings) if port.name not in own]
     wanted = name_list((settings and settings.value("NCCL_IB_HCA")) or "")
-    like = (rails[0].link_layer, port_gbps(rails[0]))
-    unlike = [port for port in others if (port.link_layer, port_gbps(port)) != like]
+    layer, gbps = rails[0].link_layer, port_gbps(rails[0])
+    unlike = [port for port in others if port.link_layer not in (layer, None) or port_gbps(port) not in (gbps, None)]
     if any(wanted.spells_out(port.device, port.number) for port in rdma.ports):  # then the rest came in by a prefix
         return [port for port in others if port in unlike or not wanted.spells_out(port.device, port.number)]
     # NCCL gives each GPU its nearest port, so far ones do no harm beside near rails.
     if all(port.near_gpu for port in rails):
         return [port for port in unlike if port.near_gpu]
     told = settings is not None and settings.value("NCCL_TOPO_FILE")
-    return [] if told or (len(rails) >= FULL_SET and not any(port.near_gpu for port in unlike)) else unlike
+    return [] if told or (len(rail_ports(rdma)) >= FULL_SET and not any(port.near_gpu for port in unlike)) else unlike
 
 
 def used_rails(rdma: Rdma, settings: Settings | None) -> list[Port]:

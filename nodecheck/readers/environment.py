@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from nodecheck.job_script import read_job
+from nodecheck.launchers import job_command
 from nodecheck.node.facts import Fact
 from nodecheck.node.facts.settings import Settings, steers_communication
 from nodecheck.readers.format import Line, Reading, reads
-from nodecheck.shell import ShellError
+from nodecheck.shell import ShellError, Word
 from nodecheck.words import count
 
 # Prose has quotes that never close, and words such as "if", so only lines that look like shell are kept.
@@ -21,6 +22,7 @@ _SHELL = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
+_SENTENCE = re.compile(r"""\s*\w+=[^\s"']+ [a-z]+\b(?!=)""")
 _LONGEST = 5000  # lines of shell
 _MOST_BAD_LINES = 20
 
@@ -58,9 +60,14 @@ def _shell_lines(lines: Sequence[Line]) -> list[Line]:
     kept: list[Line] = []
     for line in lines:
         continues = kept and kept[-1].text.endswith("\\") and kept[-1].number + 1 == line.number
-        if continues or _SHELL.match(line.text):
+        if continues or (_SHELL.match(line.text) and not _is_prose(line.text)):
             kept.append(line)
     return kept[:_LONGEST]
+
+
+def _is_prose(text: str) -> bool:
+    """`NCCL_IB_DISABLE=1 did not help`."""
+    return _SENTENCE.match(text) is not None and job_command([Word(word, 0) for word in text.split()]) is None
 
 
 def _with_gaps(texts: dict[int, str]) -> str:

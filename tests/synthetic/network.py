@@ -122,6 +122,33 @@ def set_down(machine, name, physical="2: Polling"):
     machine.write_all(port_folder(name), {"state": "1: DOWN", "phys_state": physical, "rate": "10 Gb/sec (4X SDR)"})
 
 
+def set_rate(machine, name, rate):
+    machine.write(port_folder(name) + "/rate", rate)
+
+
+def unplug(machine, name):
+    """Take an adapter out, as if it had been dead at boot."""
+    address = address_of(machine, name)
+    folder = machine.resolve(pci.folder(address))
+    for kind in ("infiniband", "infiniband_verbs", "net"):
+        for entry in machine.names(f"{folder}/{kind}"):
+            machine.remove(f"/sys/class/{kind}/{entry}")
+            machine.addresses.pop(entry, None)
+    machine.remove(pci.folder(address))
+    machine.remove(folder)
+
+
+def bond(machine, name, other):
+    """Join the two ports of a card, which leaves one RDMA device."""
+    members = [machine.names(f"/sys/class/infiniband/{port}/device/net")[0] for port in (name, other)]
+    interface = f"bond{_count(machine)}"
+    add_interface(machine, interface, machine.addresses.pop(members[0])[0], mtu=9000)
+    machine.addresses.pop(members[1], None)
+    machine.write_all(f"/sys/class/net/{interface}/bonding", {"slaves": " ".join(members), "mode": "802.3ad 4"})
+    machine.write_all(port_folder(name), {f"gid_attrs/ndevs/{index}": interface for index in range(4)})
+    machine.remove(f"/sys/class/infiniband/{other}")
+
+
 def _count(machine):
     return len(machine.names("/sys/class/infiniband"))
 

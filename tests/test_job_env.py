@@ -1,0 +1,129 @@
+import contextlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nodecheck.errors import InputError
+from nodecheck.job_env import MAX_BYTES, job_settings
+from nodecheck.job_script import read_job
+from nodecheck.shell import ShellError
+
+SCRIPT = "#!/bin/bash\n"
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(content, *assignments, **environ):
+        (tmp_path / "job.sh").write_bytes(content.encode() if isinstance(content, str) else content)
+        return job_settings(assignments, "job.sh", environ)
+
+    return read
+
+
+def short(settings):
+    return {setting.name.removeprefix("NCCL_"): setting.caveat or setting.value for setting in settings}
+
+
+def test_options_beat_the_file_which_beats_this_shell(read):
+    found = read("NCCL_B=file\nNCCL_C=file", "NCCL_C=a=b", "PYTHONPATH=/x", NCCL_A="here", NCCL_B="here", PATH="/bin")
+    assert [(each.name, each.value, each.origin) for each in found] == [
+        ("NCCL_A", "here", "your shell"),
+        ("NCCL_B", "file", "job.sh:1"),
+        ("NCCL_C", "a=b", "--env"),
+        ("PYTHONPATH", "/x", "--env"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        # Dotenv files, and what `env` prints.
+        ("NCCL_A = 1  # why\n\n  export NCCL_B='x y'\nNCCL_C=\nNCCL_D= 2", {"A": "1", "B": "x y", "C": "", "D": "2"}),
+        ("NCCL_ALGO=ring;allreduce:tree\nNCCL_A=[%F %T]", {"ALGO": "ring;allreduce:tree", "A": "[%F %T]"}),
+        ("PS1=it's (\nSHLVL=1\nNCCL_A=$x\nBASH_FUNC_f%%=() { a\n}", {"A": "$x"}),
+        ('declare -x NCCL_A="1"\nsetenv NCCL_B 2', {"A": "1", "B": "2"}),
+        ("NCCL_A=\u201c1\u201d\u00a0", {"A": "1"}),
+        # Quotes, continuation lines and variables.
+        ('export NCCL_A=1 \\\n  NCCL_B="a\\"b"\'$c\'; export NCCL_C=a#b', {"A": "1", "B": 'a"b$c', "C": "a#b"}),
+        (SCRIPT + 'IF=ib0\nexport NCCL_A="${IF},$IF" NCCL_B=${NCCL_B:-2}\nNCCL_A+=x', {"A": "ib0,ib0x", "B": "2"}),
+        (SCRIPT + "export NCCL_A=1 NCCL_B=1\nunset NCCL_A\nexport -n NCCL_B", {"A": None, "B": None}),
+        (SCRIPT + "cat <<EOF >x\nexport NCCL_A=it's\nEOF\necho export NCCL_B=1 2>&1\n# export NCCL_C=1", {}),
+        # Only what is exported reaches the job.
+        (SCRIPT + "NCCL_A=1\nNCCL_B=2\nexport NCCL_B\nset -a\nNCCL_C=3", {"A": "unexported", "B": "2", "C": "3"}),
+        # What only the shell can know is not guessed.
+        (SCRIPT + 'export NCCL_A="$(ip r | cut -d")" -f1)" NCCL_B=`x` NCCL_C=$X', dict.fromkeys("ABC", "computed")),
+        (SCRIPT + "export NCCL_A=${SLURM_X:-1} LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH", {"A": "computed"}),
+        (SCRIPT + "if [ $x ]; then\n export NCCL_A=1\nfi\nexport NCCL_B=1", {"A": "computed", "B": "1"}),
+        (SCRIPT + "[ -d x ] && export NCCL_A=1\ncd x && export NCCL_B=1", {"A": "computed", "B": "1"}),
+        (SCRIPT + "case $x in\n a) export NCCL_A=1;;\nesac\nexport NCCL_B=1", {"A": "computed", "B": "1"}),
+        (SCRIPT + "debug() {\n export NCCL_A=1\n}\nexport NCCL_B=1\nsrun ./a", {"A": "computed", "B": "1"}),
+        # What is set for the launch alone.
+        ("NCCL_A=1 NCCL_B=2 torchrun train.py NCCL_C=3", {"A": "1", "B": "2"}),
+        (SCRIPT + "NCCL_A=1 ./pretest.sh\nsrun python train.py\npython plot.py", {}),
+        (SCRIPT + "export NCCL_A=1\nsrun hostname\nexport NCCL_B=1\npython a.py\nunset NCCL_A", {"A": "1", "B": "1"}),
+        ("mpirun -x NCCL_A=1 \\\n -x PATH -genv NCCL_B 2 ./all_reduce_perf", {"A": "1", "B": "2"}),
+        ("srun --export=ALL,NCCL_A=mlx5_0,mlx5_1,NCCL_B=2 ./a", {"A": "mlx5_0,mlx5_1", "B": "2"}),
+        ("#!/bin/sh\n#SBATCH --export=ALL,NCCL_A=1,NCCL_B=1\nexport NCCL_B=2\nsrun ./a", {"A": "1", "B": "2"}),
+        ("docker run -e NCCL_A=1 --env=NCCL_B=2 image", {"A": "1", "B": "2"}),
+        ("export NCCL_A=1\nenv -u NCCL_A NCCL_B=2 python a.py", {"A": None, "B": "2"}),
+        (SCRIPT + 'srun bash -c "export NCCL_A=1; NCCL_B=2 torchrun --node_rank $RANK a.py"', {"A": "1", "B": "2"}),
+        (SCRIPT + 'RUN="mpirun -x NCCL_A=1"\n$RUN ./a', {"A": "1"}),
+        (SCRIPT + "for n in 1 2; do\n NCCL_A=$n NCCL_B=1 srun ./a\ndone", {"A": "computed", "B": "1"}),
+    ],
+)
+def test_what_a_file_gives_the_job(read, text, found):
+    assert short(read(text)) == found
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_windows(read, encoding):
+    text = SCRIPT + "export NCCL_A=1 \\\n NCCL_B=2\n"
+    assert read(text.replace("\n", "\r\n").encode(encoding)) == read(text)
+    assert [setting.origin for setting in read(text)] == ["job.sh:2", "job.sh:3"]
+
+
+def test_a_script_is_never_run_and_its_secrets_go_nowhere(read, tmp_path):
+    script = "export HF_TOKEN=hunter2 DB=hunter2 NCCL_A=$HF_TOKEN NCCL_B=$(touch ran)\ntouch ran\nsrun a --key hunter2"
+    found = read(SCRIPT + script, "WANDB_API_KEY=hunter2", NCCL_SECRET="hunter2")
+    assert short(found) == {"A": "computed", "B": "computed"}
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('NCCL_A=1\nNCCL_B="2\n', 'job.sh:2: a " opens here and never closes'),
+        (SCRIPT + "export NCCL_A=$(date\n", "job.sh:2: a ( opens here and never closes"),
+        (SCRIPT + "\nexport NCCL_A = 1", "job.sh:3: a shell allows no space around `=`"),
+        (SCRIPT + "NCCL_A = 1", "job.sh:2: this line does not set NCCL_A"),
+        ("env:\n  NCCL_DEBUG: INFO", "job.sh:2: this line does not set NCCL_DEBUG"),
+        (b"\x7fELF\0\0", "job.sh is not a text file"),
+        pytest.param(b"#" * (MAX_BYTES + 1), "job.sh is larger than 1 MiB", id="too large"),
+    ],
+)
+def test_errors_name_the_file_and_line(read, text, message):
+    with pytest.raises(InputError) as error:
+        read(text)
+    assert str(error.value).startswith(message)
+
+
+@pytest.mark.parametrize("assignment", ["NCCL_DEBUG", "=1", "A B=1"])
+def test_an_option_that_is_no_assignment(assignment):
+    with pytest.raises(InputError, match="--env takes NAME=VALUE"):
+        job_settings([assignment], None, {})
+
+
+def test_a_variable_that_doubles_is_given_up(read):
+    assert short(read(SCRIPT + "A=x\n" + "A=$A$A\n" * 200 + "export NCCL_A=$A")) == {"A": "computed"}
+
+
+PIECES = [*"\n ;&|()<>'\"\\$`{}#=", "NCCL_A", "export ", "if ", "for ", "fi", "<<E", "srun ", "bash -c ", "eval ", "$("]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=40).map("".join))
+def test_any_text_gives_settings_or_an_error(text):
+    with contextlib.suppress(ShellError):
+        assert all("\0" not in (setting.value or "") for setting in read_job(text, "x", {}).settings)
