@@ -139,10 +139,8 @@ def _ceilings(design: Tree) -> list[tuple[PciDevice, Link, PciDevice, float]]:
     """Each GPU and adapter with its narrowest link, that link's lower end, and the GB/s of its best sibling."""
     ends = [(end, design.narrowest(end)) for end in design.devices.values() if end.carries_jobs]
     bounds = [(end, *narrowest) for end, narrowest in ends if narrowest]
-    return [
-        (end, least, lower, max(link.bandwidth for other, link, _ in bounds if other.device == end.device))
-        for end, least, lower in bounds
-    ]
+    best = {end.device: link.bandwidth for end, link, _ in sorted(bounds, key=lambda bound: bound[1].bandwidth)}
+    return [(end, least, lower, best[end.device]) for end, least, lower in bounds]
 
 
 @check("pcie.path", causes=["pcie-bottleneck"])
