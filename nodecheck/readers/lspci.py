@@ -63,7 +63,7 @@ class _Block:
 
 @reads(
     "lspci -vvv, whole or grepped",
-    triggers=[" controller: ", " controller [", "ridge: ", "ridge [", "10de:", "ACSCtl:", "LnkSta:"],
+    triggers=[" controller: ", " controller [", "ridge: ", "ridge [", "(rev ", "ACSCtl:", "LnkSta:"],
 )
 def lspci(lines: Sequence[Line]) -> Iterator[Reading]:
     for blocks in outputs(_blocks(uncut(lines)), key=lambda block: block.title and block.title["address"]):

@@ -14,7 +14,7 @@ from nodecheck.words import count
 _TITLE = re.compile(r"\s*GPU (\d{1,3}): ([^()]{1,80}) \(UUID:(?: (GPU-[0-9a-f-]{36})\))?")
 _STATUS = re.compile(r"\s*Link (\d{1,2}):\s+(?:(\d{1,4}(?:\.\d{1,6})?) GB/s|<inactive>|&lt;inactive&gt;)")
 _COUNTER = re.compile(r"\s*Link (\d{1,2}):\s+([A-Za-z ]{1,40}):\s+(\d{1,20})$")
-_ALL_INACTIVE = "Unable to retrieve NVLink information as all links are"  # "inactive" or "inActive"
+_ALL_INACTIVE = "information as all links are"  # drivers differ in the capitals of "NVLink" and "inactive" around it
 _KINDS = {
     "replay errors": "replay",
     "recovery errors": "recovery",
@@ -44,7 +44,7 @@ class _Block:
 
 @reads(
     "nvidia-smi nvlink -s, -e",
-    triggers=["(UUID: GPU-", "<inactive>", "Replay Errors:", _ALL_INACTIVE, "\tLink ", " Link "],
+    triggers=["(UUID: ", "<inactive>", "Replay Errors:", _ALL_INACTIVE, "\tLink ", " Link "],
 )
 def nvidia_smi_nvlink(lines: Sequence[Line]) -> Iterator[Reading]:
     for blocks in outputs(_blocks(lines), key=lambda block: block.gpu.index):

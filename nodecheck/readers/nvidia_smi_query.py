@@ -23,7 +23,16 @@ _FREE_TEXT = ("product name", "serial number", "gpu uuid", "vbios version", "cur
 
 @reads(
     "nvidia-smi -q",
-    triggers=["NVSMI LOG", "Attached GPUs", "GPU UUID", "HW Slowdown", "GPU Current Temp", "Remapped Rows", " Fabric"],
+    triggers=[
+        "NVSMI LOG",
+        "Driver Version",
+        "Attached GPUs",
+        "GPU UUID",
+        "HW Slowdown",
+        "GPU Current Temp",
+        "Remapped Rows",
+        " Fabric",
+    ],
 )
 def nvidia_smi_query(lines: Sequence[Line]) -> Iterator[Reading]:
     for head, sheets in _runs(uncut(lines)):

@@ -23,6 +23,6 @@ def test_one_interface_of_a_port_that_is_up_is_enough():
 
 
 def test_the_verbose_form():
-    row = "0000:1a:00.0 mlx5_0 (MT4129 - MCX75310AAS) ConnectX-7, NDR (default) fw 28.39.1002 port 1 (DOWN  ) ==> ib0 (Down)"
+    row = "0000:1a:00.0 mlx5_0 (MT4129 - MCX75310AAS) NDR (default) fw 28.39.1002 port 1 (DOWN  ) ==> ib0 (Down)"
     [port] = fact(Rdma, row).ports
     assert (port.bus_id, port.model, port.firmware, port.state) == ("0000:1a:00.0", "MT4129", "28.39.1002", "DOWN")

@@ -41,6 +41,11 @@ def test_all_views_of_a_real_gpu_are_one_host():
     assert not verdicts(case)
 
 
+def test_the_title_of_the_newest_drivers():
+    gpus = fact(Gpus, smi(driver="610.43.03").replace("Driver V", "KMD V").replace("CUDA V", "CUDA UMD V"))
+    assert (gpus.driver, gpus.cuda) == ("610.43.03", "12.4")
+
+
 def test_the_table_of_an_old_driver():
     gpus = fact(
         Gpus,

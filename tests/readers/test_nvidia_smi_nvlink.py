@@ -5,7 +5,7 @@ from tests.judging import judged
 from tests.readers.hardware import H100, fact, line_of, nvlink_errors, nvlink_status, passes, uuid, verdicts
 from tests.readers.pasting import pasted
 
-ALL_INACTIVE = "NVML: Unable to retrieve NVLink information as all links are inActive\n"
+ALL_INACTIVE = "NVML: Unable to retrieve Nvlink information as all links are inActive\n"
 
 
 def test_an_inactive_link_of_a_board_fails():
