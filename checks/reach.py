@@ -114,8 +114,7 @@ def _trouble(reach: Reach, cause: str, message: str, advice: str) -> Finding:
     elif reach.phase == "work":
         impact = "its later checks did not run; a job would hang or crash with it"
     evidence = [
-        reach.detail,
-        *reach.said,
+        *(line for line in (reach.detail, *reach.said) if line not in message),
         reach.python if reach.trouble == "old-python" else None,
         f"it was running {', '.join(reach.doing)}" if reach.doing else None,
         f"by hand: {reach.login}" if reach.login and reach.phase == "login" else None,

@@ -68,7 +68,7 @@ class Call(Generic[T]):
                 # json, unlike msgspec, reads NaN.
                 self.value = msgspec.convert(json.loads(value), return_type(self.function), str_keys=True)
                 self.done = True
-            except (ValueError, TypeError, NameError, RecursionError, msgspec.ValidationError) as error:
+            except Exception as error:  # the call must end, whatever came
                 self.fail(Failure("error", f"the result cannot be read: {error}", output=self._tail()))
 
     def _tail(self) -> str:

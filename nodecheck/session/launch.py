@@ -27,6 +27,13 @@ try() {{
 echo "{token} $address no-python"
 """
 
+# A wrapper or a Python that hangs while it starts never sees stdin close. This ends our process group once nobody
+# hears us; where the shell leads no group, there is none of that number.
+WATCHDOG = """\
+( trap '' PIPE; trap 'kill $!; wait; exit' TERM
+  while echo; do sleep 2 >/dev/null & wait $! || exit; done
+  trap '' TERM; kill -s TERM -- -$$; sleep 3; kill -s KILL -- -$$ ) 2>/dev/null &"""
+
 
 class ShellLaunch:
     def __init__(self, access: Access) -> None:
@@ -44,10 +51,11 @@ class ShellLaunch:
             wrapped = shlex.quote(f'{self._access.wrap.strip()} /bin/sh -c "$search" nodecheck "$1"')
             inside = shlex.quote(f'{say} inside"\n{search}')
             start = f"search={inside}\n(eval {wrapped})"
+        steps = [f"exec 2>&1; set -- {address}", f'{say} login"', WATCHDOG, start, f'{say} exit $?"', "kill $!; wait"]
         # One compound command: the shell has read all of it before anything else reads stdin.
-        return f'{{ exec 2>&1; set -- {address}\n{say} login"\n{start}\n{say} exit $?"; exit 0; }}'
+        return "\n".join(["{", *steps, "exit 0; }"])
 
-    def pythons(self) -> list[str]:
+    def _pythons(self) -> list[str]:
         """Shell words for the interpreters that may be the job's, in order."""
         if wanted := self._access.python:
             return ['"$HOME"' + shlex.quote(wanted[1:]) if wanted.startswith("~/") else shlex.quote(wanted)]
@@ -56,7 +64,7 @@ class ShellLaunch:
         return [*map(shlex.quote, dict.fromkeys([sys.executable, *here])), *there]
 
     def _tries(self) -> str:
-        likely = " ".join(self.pythons())
+        likely = " ".join(self._pythons())
         if self._access.python:
             return f"try {likely} any"
         return (

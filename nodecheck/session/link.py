@@ -67,9 +67,8 @@ class Link:
                 self.since = now
             else:
                 self._hear_starting(verb, body.decode(errors="replace"), now)
-        except (ValueError, RecursionError, msgspec.DecodeError):
-            self.hear_noise(verb + b" " + body)
-            self.give_up("junk", "its answer is not one that nodecheck gives")
+        except Exception as error:  # whatever one node says must not end the thread that listens to all
+            self.give_up("junk", f"its answer cannot be read: {error!r:.200}")
 
     def _hear_starting(self, verb: bytes, body: str, now: float) -> None:
         if verb == b"login" and self.phase == "login":

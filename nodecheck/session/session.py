@@ -1,6 +1,7 @@
 """All hosts of a run, held open: call a function on any of them, and never wait for ever."""
 
 import itertools
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -50,11 +51,16 @@ class Session:
         self._closed = threading.Event()
 
     def __enter__(self) -> "Session":
-        with self._changed:  # on a shared channel nothing may come before the code
-            self._transport.open([link.host for link in self._links.values()], self._launch, self)
-            if self._transport.shared:
-                self._transport.send(None, self._bundle.line(None))
-        threading.Thread(target=self._keep_watch, name="watch", daemon=True).start()
+        try:
+            code = self._bundle.line(None) if self._transport.shared else None
+            with self._changed:  # on a shared channel nothing may come before the code
+                self._transport.open([link.host for link in self._links.values()], self._launch, self)
+                if code:
+                    self._transport.send(None, code)
+            threading.Thread(target=self._keep_watch, name="watch", daemon=True).start()
+        except BaseException:
+            self._closed.set()  # or `reach` would wait for logins that nobody watches
+            raise
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -230,9 +236,9 @@ class Session:
 def describe(hosts: Sequence[Host], access: Access) -> list[str]:
     """What a session would run, for `--dry-run`. Connects to nothing."""
     hosts = hosts or [this_machine()]
-    pythons = " ".join(ShellLaunch(access).pythons())
+    search = f"the first with torch of {sys.executable}, an active environment and python3"
     return [
         *(f"reach   {line}" for line in choose_transport(hosts, access).describe(hosts)),
         *([f"inside  {access.wrap}"] if access.wrap else []),
-        f"python  {pythons}" if access.python else f"python  the first with torch of {pythons}; else python3",
+        f"python  {access.python or search}",
     ]

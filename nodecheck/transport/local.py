@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+from collections.abc import Sequence
 from functools import cache
 
 from nodecheck.options import Host
@@ -11,6 +12,9 @@ from nodecheck.transport.command import SHELL, CommandTransport
 class LocalTransport(CommandTransport):
     def command(self, host: Host) -> list[str]:
         return [SHELL]
+
+    def describe(self, hosts: Sequence[Host]) -> list[str]:
+        return [f"{SHELL}, for {hosts[0].name}, which is this machine"]
 
 
 def this_machine() -> Host:

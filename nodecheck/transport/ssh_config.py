@@ -41,11 +41,11 @@ class Target:
 class SshConfig:
     def __init__(self, access: Access) -> None:
         self._identity = [access.identity] if access.identity else []
-        files = [*_lines(Path("~/.ssh/config").expanduser()), "Host *", *_lines(SYSTEM_FOLDER / "ssh_config")]
         try:
+            files = [*_lines(Path("~/.ssh/config").expanduser()), "Host *", *_lines(SYSTEM_FOLDER / "ssh_config")]
             self._files = paramiko.SSHConfig.from_text("\n".join(files))
             self._with_options = paramiko.SSHConfig.from_text("\n".join([*access.ssh_options, *files]))
-        except paramiko.ConfigParseError as error:
+        except (paramiko.ConfigParseError, ValueError) as error:
             raise InputError(f"paramiko cannot read your ssh config or --ssh-option: {error}") from None
 
     def target(self, host: Host) -> Target:

@@ -16,13 +16,14 @@ EXPECTED = {
     "h8": ("python-missing", "--python"),
     "h9": ("host-answers-junk", "without end"),
     "h10": ("login-failed", "not available"),
+    "h11": ("host-silent", "its Python never started"),
     "nowhere": ("host-down", "does not resolve"),
 }
 
 
 @pytest.fixture(scope="module")
 def cluster(make_module_cluster):
-    cluster = make_module_cluster(10)
+    cluster = make_module_cluster(11)
     cluster["h2"].stop_sshd()
     cluster["h4"].link.cut()
     cluster["h5"].write("/etc/ssh/test_authorized_keys", "")
@@ -35,13 +36,17 @@ def cluster(make_module_cluster):
     )
     cluster["h9"].write(cluster["h9"].home / ".bashrc", "yes\n")
     cluster["h10"].set_shell("/usr/sbin/nologin")
+    cluster["h11"].write(
+        "/run/site/sitecustomize.py", "import signal; signal.signal(15, signal.SIG_IGN); signal.pause()"
+    )
+    cluster["h11"].set_env(PYTHONPATH="/run/site")
     return cluster
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_each_obstacle_has_its_own_finding(cluster, transport):
     cluster["h3"].freeze()
-    run = cluster.check(*QUICK, "--transport", transport, "--timeout", "8", hosts="h[1-10],nowhere")
+    run = cluster.check(*QUICK, "--transport", transport, "--timeout", "8", hosts="h[1-11],nowhere")
     cluster["h3"].thaw()
     assert (run.status, blamed(run)) == (1, {host: {cause} for host, (cause, _) in EXPECTED.items()}), run
     for host, (_, words) in EXPECTED.items():

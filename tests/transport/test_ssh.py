@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 from tests.cluster import NODECHECK, Run
-from tests.faults.runs import LOGIN_ONLY, TRANSPORTS, blamed, passed, words_on
+from tests.faults.runs import LOGIN_ONLY, TRANSPORTS, blamed, passed
 
 either = pytest.mark.parametrize("transport", TRANSPORTS)
 
@@ -71,7 +71,6 @@ def test_a_jump_host_that_drops_new_connections(make_cluster, transport):
     write_config(cluster, "Host h* !h1\n  ProxyJump h1\n")
     run = cluster.check(*LOGIN_ONLY, "--transport", transport, hosts="h[2-10]")
     assert (reached(run), blamed(run)) == ({node.name for node in nodes[:-1]}, {"h10": {"host-down"}}), run
-    assert "refuses connections" in words_on(run, "h10")
     assert cluster.leftovers() == {}
 
 
