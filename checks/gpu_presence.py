@@ -1,12 +1,12 @@
 """The driver works, and every GPU is there."""
 
 from nodecheck.checking import HOSTS, Findings, check, fail, ok, skip, unknown, warn
-from nodecheck.knowledge.census import census_of, loss, short_board
+from nodecheck.knowledge.census import census_of, left_out, loss, short_board
 from nodecheck.knowledge.gpu_findings import NO_GPU, by_fault, not_seen
 from nodecheck.knowledge.gpus import gpu_label, is_named
 from nodecheck.knowledge.xid import quoted, when
 from nodecheck.model import Note
-from nodecheck.node.facts.gpu import Gpus
+from nodecheck.node.facts.gpu import Gpu, Gpus
 from nodecheck.node.facts.kernel import KernelLog
 from nodecheck.node.facts.pci import Pci
 from nodecheck.node.facts.shape import Expected, Shape
@@ -68,6 +68,12 @@ def present(gpus: Gpus, pci: Pci | None, log: KernelLog | None) -> Findings:
     if pci and pci.whole and not census.lost and (short := short_board(gpus, pci)):
         message = f"the PCI bus has {count(short[0], 'GPU')}, and this board has {short[1]}"
         yield fail("gpu-lost", message, impact=impact, advice=_RESEAT)
+    if pci and not gpus.probed and not census.lost and (unlisted := left_out(gpus, pci)):
+        subject = gpu_label(Gpu(bus_id=card.address) for card in unlisted)
+        message = f"{subject} is on the PCI bus, but nvidia-smi lists only {count(len(gpus.devices), 'other GPU')}"
+        advice = "Unless a container or Slurm hides it, see why the driver left it out: sudo dmesg | grep NVRM"
+        evidence = [*(card.at for card in unlisted), gpus.at]
+        yield warn("gpu-lost", message, subject=subject, impact=impact, advice=advice, evidence=evidence)
     yield ok() if gpus.devices and gpus.probed and pci and pci.whole else not_seen(gpus, "the PCI bus")
 
 

@@ -7,11 +7,12 @@ from nodecheck.knowledge.census import census_of
 from nodecheck.knowledge.gpu_findings import by_fault
 from nodecheck.knowledge.gpus import gpu_label, model_of
 from nodecheck.knowledge.layout import nvlinks_of
+from nodecheck.knowledge.odd_one_out import compare
 from nodecheck.knowledge.topology import nearest_nics, topology_of
 from nodecheck.model import Finding, Note, Table
 from nodecheck.node.facts.gpu import Gpu, Gpus, Place, Topology
 from nodecheck.node.facts.pci import Pci
-from nodecheck.words import fold
+from nodecheck.words import count, fold
 
 MAX_TABLES = 8
 
@@ -45,6 +46,28 @@ def topology(
             down = None if counted else _links_down(hosts, rows)
             yield from [down] if down else _evenness(hosts, rows)
     yield skip("no NVLink joins its GPUs" if kinds else "no GPU topology is known")
+
+
+@check(
+    "nvlink.same-topology",
+    causes=["nvlink-lopsided"],
+    explained_by=["nvlink-down", "nvlink-lopsided", "gpu-lost", "gpu-count-differs", "gpu-model-differs"],
+)
+def same_topology(pasted: Mapping[str, Topology]) -> Findings:
+    """All hosts' pasted matrices show as many GPUs, with as many NVLinks."""
+    layouts = {
+        host: f"{count(len(matrix.places[0].gpus), 'GPU')} with {max(map(_widest, matrix.places))} NVLinks to a peer"
+        for host, matrix in pasted.items()
+        if matrix.places and len(matrix.places) == len(matrix.places[0].gpus)
+    }
+    yield from compare(
+        "the topology",
+        layouts,
+        "nvlink-lopsided",
+        at=lambda host: pasted[host].at,
+        impact="a job across them runs at the pace of the weakest host",
+        advice="See each host's GPUs and links: nvidia-smi nvlink -s",
+    )
 
 
 def _links(place: Place) -> list[int]:

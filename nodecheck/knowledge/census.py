@@ -73,6 +73,15 @@ def _with_indices(fates: dict[str | None, str], gpus: Gpus) -> list[tuple[Gpu, s
     return lost + [(Gpu(bus_id=address), fate) for address, fate in fates.items()]
 
 
+def left_out(gpus: Gpus, pci: Pci) -> list[PciDevice]:
+    """The few cards of a pasted bus that a whole listing of the driver's lacks. A job's share of a host lacks many."""
+    listed = {gpu.bus_id for gpu in gpus.devices}
+    cards = [card for card in pci.devices if card.kind == "gpu" and card.driver not in _RESERVING_DRIVERS]
+    models = {card.device for card in cards if card.address in listed}
+    absent = [card for card in cards if card.address not in listed and card.device in models]
+    return absent if gpus.attached == len(listed) > len(absent) else []
+
+
 def short_board(gpus: Gpus, pci: Pci) -> tuple[int, int] | None:
     """The GPUs on the bus and those that their NVSwitch board holds, where some are missing."""
     first = gpus.devices[0] if gpus.devices else Gpu()

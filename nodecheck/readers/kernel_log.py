@@ -71,7 +71,8 @@ def _kernel(lines: Sequence[Line], host: str | None) -> Iterator[Reading]:
         return
     drivers = [load[1] for line in own if (load := _DRIVER.search(line.text))]
     log.at, log.partial = own[0].at, not drivers or not any(_BOOT.search(line.text) for line in own)
-    source = "Fabric Manager's log" if _MANAGER.match(own[0].text) else "the kernel log"
+    managers = all(_MANAGER.match(line.text) or "fabricmanager" in line.text for line in own)
+    source = "Fabric Manager's log" if managers else "the kernel log"
     understood = f"{count(len(own), 'line')} of {source}" + (f", driver {drivers[-1]}" if drivers else "")
     if log.events:
         understood += f": {_summary(log)}"

@@ -53,7 +53,9 @@ def merge(old: F, new: F) -> F:
 
 def contradict(old: Fact, new: Fact) -> bool:
     """Whether two facts of one type cannot both be true of one host."""
-    return _differ(old, new) or (isinstance(old, Gpus) and isinstance(new, Gpus) and _too_many(old, new))
+    if isinstance(old, Gpus) and isinstance(new, Gpus) and (_only_one_answers(old, new) or _too_many(old, new)):
+        return True
+    return _differ(old, new)
 
 
 def _both_places(old: str, new: str) -> str:
@@ -138,6 +140,10 @@ def _clash(one: object, other: object) -> bool:
     if isinstance(one, str) and isinstance(other, str):
         return one.removeprefix("NVIDIA ") != other.removeprefix("NVIDIA ")  # old drivers leave it out of names
     return one != other and not any(value is None or value == [] for value in (one, other))
+
+
+def _only_one_answers(old: Gpus, new: Gpus) -> bool:
+    return bool((old.error and new.attached) or (new.error and old.attached))
 
 
 def _too_many(old: Gpus, new: Gpus) -> bool:

@@ -5,7 +5,20 @@ import pytest
 from nodecheck.node.facts.pci import Pci
 from nodecheck.node.facts.system import System
 from tests.judging import judged
-from tests.readers.hardware import ACS_OFF, ACS_ON, BRIDGE, GPU, fact, line_of, lspci, passes, pci_device, verdicts
+from tests.readers.hardware import (
+    ACS_OFF,
+    ACS_ON,
+    BRIDGE,
+    GPU,
+    bus,
+    fact,
+    line_of,
+    lspci,
+    passes,
+    pci_device,
+    smi,
+    verdicts,
+)
 from tests.readers.pasting import pasted
 
 NVME = "Non-Volatile memory controller: Samsung Electronics Co Ltd NVMe SSD Controller PM173X"
@@ -15,10 +28,10 @@ def grep(pattern, text):
     return "".join(line for line in text.splitlines(keepends=True) if re.search(pattern, line))
 
 
-def slot(bus, device, acs=ACS_OFF, link="32GT/s, Width x16"):
+def slot(digit, device, acs=ACS_OFF, link="32GT/s, Width x16"):
     """A device on a root port of its own."""
-    root = pci_device(f"{bus}0:01.0", BRIDGE, link, link, "Root Port (Slot+)", f"{bus}1", acs)
-    return root + pci_device(f"{bus}1:00.0", device, link)
+    root = pci_device(f"{digit}0:01.0", BRIDGE, link, link, "Root Port (Slot+)", f"{digit}1", acs)
+    return root + pci_device(f"{digit}1:00.0", device, link)
 
 
 def test_the_tree_is_rebuilt_from_bus_numbers():
@@ -100,6 +113,13 @@ def test_a_gpu_behind_a_narrower_link_than_its_siblings_is_found():
 
 def test_a_gpu_that_reads_as_all_ones_is_lost():
     assert verdicts(pasted(f"18:00.0 {GPU}\n28:00.0 {GPU.replace('a1', 'ff')}\n")) == {("fail", "gpu-lost")}
+
+
+def test_a_gpu_that_nvidia_smi_lacks_is_found_unless_the_job_has_a_share_of_the_host():
+    cards = "".join(f"{bus(index)} {GPU}\n" for index in range(8))
+    [finding] = judged(pasted(cards + smi(7))).problems
+    assert (finding.cause, finding.subject, finding.evidence[0]) == ("gpu-lost", f"GPU 0000:{bus(7)}", "paste.txt:8")
+    assert not verdicts(pasted(cards + smi(4)))
 
 
 def test_without_root_nothing_is_passed():

@@ -56,6 +56,7 @@ def test_records_without_a_name_are_all_kept():
     ("one", "other"),
     [
         (Gpus(driver="550.90.07"), Gpus(driver="535.161.08")),
+        (Gpus([Gpu(0)], attached=1), Gpus(error="DriverNotLoaded")),
         (Gpus([Gpu(0, uuid="a")]), Gpus([Gpu(0, uuid="b")])),
         (Gpus([Gpu(bus_id="0000:18:00.0")], attached=1), Gpus([Gpu(bus_id="0000:28:00.0")])),
         (Gpus([Gpu(0, nvlinks=NvLinks([0, 1], speeds=[25, 25]))]), Gpus([Gpu(0, nvlinks=NvLinks([0], [1], [25]))])),

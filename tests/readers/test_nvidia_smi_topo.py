@@ -39,6 +39,12 @@ def test_the_model_from_another_paste_shows_that_all_have_too_few():
     assert {cause for _, cause in verdicts(pasted(text, smi_txt=smi(8)))} == {"nvlink-down"}
 
 
+def test_the_matrices_of_several_hosts_are_compared():
+    case = pasted(gpu01_txt=topo(8), gpu02_txt=topo(8, link=lambda one, other: "NV12"), gpu03_txt=topo(8))
+    [finding] = judged(case).problems
+    assert (finding.status, finding.hosts, finding.evidence) == ("warn", ["gpu02"], ["gpu02.txt:1"])
+
+
 def test_a_flat_topology_warns():
     flat = topo(8, nic=lambda gpu, nic: "PHB")
     assert [status for status, _ in verdicts(pasted(flat))] == ["warn"]
