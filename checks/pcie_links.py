@@ -173,7 +173,14 @@ def path(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None, 
             advice="Move the card to a full slot that is wired to the CPU, or leave it out of the job.",
             evidence=[f"the narrowest link is above {row[2].address}" for row in rows] + [pci.at or ""],
         )
-    yield ok() if ceilings else skip(_NOTHING)
+    if ceilings and not pci.whole and not all(_reaches_root(end, design_of(pci)) for end, *_ in ceilings):
+        yield skip("the paste does not show the whole way to the CPU")
+    else:
+        yield ok() if ceilings else skip(_NOTHING)
+
+
+def _reaches_root(device: PciDevice, tree: Tree) -> bool:
+    return tree.path(device)[-1].parent is not None
 
 
 @check("pcie.errors", causes=["pcie-errors"], explained_by=["gpu-lost", "pcie-link-degraded", "pcie-errors"])

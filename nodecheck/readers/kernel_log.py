@@ -44,6 +44,7 @@ _EVENTS = {
     "nic-power": "NIC power warning",
     "nic-module": "NIC cable error",
     "nic-health": "NIC firmware fault",
+    "peermem-context": "nvidia-peermem's invalid context",
 }
 
 _TRIGGERS = [

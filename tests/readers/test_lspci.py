@@ -122,6 +122,11 @@ def test_a_gpu_that_nvidia_smi_lacks_is_found_unless_the_job_has_a_share_of_the_
     assert not verdicts(pasted(cards + smi(4)))
 
 
+def test_the_way_to_the_cpu_passes_only_where_it_is_shown():
+    assert "pcie.path" in passes(pasted(lspci()))
+    assert "pcie.path" not in passes(pasted(pci_device("18:00.0", GPU)))
+
+
 def test_without_root_nothing_is_passed():
     case = pasted(
         f"16:00.0 {BRIDGE}\n\tCapabilities: <access denied>\n\n18:00.0 {GPU}\n\tCapabilities: <access denied>\n"
