@@ -16,7 +16,7 @@ MAX_WORKERS = 2048
 OUTPUT_HEAD, OUTPUT_TAIL = 3 << 20, 1 << 20
 DYING_SECONDS = 3.0  # how long a killed process is given before its call fails without it
 ANY_ORDER = "*"  # ends the name of a worker whose calls do not depend on each other
-OVERTAKE_SECONDS = 0.5
+OVERTAKE_SECONDS = 0.5  # of waiting; on a host that is short of CPU, more workers would only add to it
 
 Request = Dict[str, Any]
 
@@ -28,7 +28,7 @@ class Worker:
         self.output, far_output = os.pipe()
         os.set_blocking(self.output, False)
         self.far_ends = [far_control.detach(), far_output]  # ours until the process is forked
-        self.pid: int | None = None
+        self.pid = 0  # until it is known
         self.status: int | None = None
         self.queue: list[Request] = []  # the first is running while there is a deadline
         self.deadline: float | None = None
@@ -117,7 +117,7 @@ class Pool:
                     self._begin(target)
             elif time.monotonic() > target.deadline:
                 self._lose(target, "timeout", f"no result within {target.queue[0]['timeout']:g} s")
-            elif time.monotonic() > target.began + OVERTAKE_SECONDS:
+            elif time.monotonic() > target.began + OVERTAKE_SECONDS and not processes.wants_cpu(target.pid):
                 self._overtake(target)
         self._dying = [target for target in self._dying if not self._bury(target)]
         self._set_stuck({pid: stage for pid, stage in self._stuck.items() if processes.is_running(pid)})

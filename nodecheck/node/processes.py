@@ -53,6 +53,10 @@ def is_running(pid: int) -> bool:
     return any(state not in "ZX" for state in _thread_states(pid))
 
 
+def wants_cpu(pid: int) -> bool:
+    return "R" in _thread_states(pid)
+
+
 def is_stuck(pid: int) -> bool:
     """Whether a thread sleeps in the kernel where no signal reaches it."""
     return "D" in _thread_states(pid)
