@@ -7,6 +7,7 @@ from nodecheck.knowledge.variables import meant, release, variable
 from nodecheck.model import Note
 from nodecheck.node.facts.nccl_log import NcclLog
 from nodecheck.node.facts.settings import Settings, steers_communication
+from nodecheck.node.facts.shape import Setting
 from nodecheck.node.facts.torch import Torch
 
 _NO_EFFECT = "it has no effect, and nothing says so"
@@ -57,7 +58,7 @@ def values(settings: Settings, torch: Torch | None, log: NcclLog | None) -> Find
                 f"{spelled(setting)} {wrong.how}",
                 subject=setting.name,
                 impact=wrong.fatal or "the job does not run with the setting that was meant",
-                advice=assign(setting.name, wrong.right, settings) if wrong.right else undo(setting, settings),
+                advice=_corrected(setting, wrong.right, settings),
                 evidence=[setting.origin],
             )
         elif setting.name in settings.missing_files:
@@ -76,6 +77,12 @@ def values(settings: Settings, torch: Torch | None, log: NcclLog | None) -> Find
             advice=assign("NCCL_NSOCKS_PERTHREAD", 64 // threads, settings),
         )
     yield ok()
+
+
+def _corrected(setting: Setting, right: str | None, settings: Settings) -> str:
+    if right == "1" and setting.name.endswith("_DISABLE"):  # the slip has kept a fast path on
+        return f"{undo(setting, settings)}\n# only to really turn it off: {assign(setting.name, right)}"
+    return assign(setting.name, right, settings) if right else undo(setting, settings)
 
 
 @check("nccl.in-force", causes=["nccl-setting-not-applied"])

@@ -3,6 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 
 from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
 from nodecheck.knowledge.interfaces import (
@@ -169,5 +170,5 @@ def mtu(networks: Mapping[str, Network], settings: Mapping[str, Settings | None]
             "net-mtu-mismatch",
             subject=fold(sorted(names)),
             impact="TCP adapts to the smaller one; UDP and RoCE lose their larger packets",
-            advice=f"sudo ip link set dev {device} mtu {{}}".format,
+            advice=partial("sudo ip link set dev {} mtu {}".format, device),
         )

@@ -1,5 +1,6 @@
 """Whether the rails can talk to their peers: one link layer, an address, and one MTU."""
 
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 
@@ -34,11 +35,12 @@ def link_layer(rdma: Rdma, settings: Settings | None) -> Findings:
             f"{ports_do(odd, 'is', 'are')} {odd[0].link_layer}; the other {len(right)} rails are {layer}",
             subject=port_names(odd),
             impact=_CANNOT_JOIN,
-            advice="\n".join(f"sudo mlxconfig -d {port.device} set LINK_TYPE_P1={mode}  # then reboot" for port in odd),
+            advice="\n".join(
+                f"sudo mlxconfig -d {shlex.quote(port.device)} set LINK_TYPE_P1={mode}  # then reboot" for port in odd
+            ),
             evidence=[port.at for port in odd],
         )
-    elif any(port.link_layer not in (layer, None) for port in stray_ports(rdma, settings)):
-        odd = stray_ports(rdma, settings)
+    elif (odd := stray_ports(rdma, settings)) and any(port.link_layer not in (layer, None) for port in odd):
         chosen = settings and settings.get("NCCL_IB_HCA")
         unlike = next(port for port in odd if port.link_layer != layer)
         yield warn(
@@ -95,7 +97,7 @@ def roce_gid(
                 subject=port_names(bare),
                 impact="the first transfer through a router, or to a port that has one, ends with completion error 12",
                 advice="\n".join(
-                    f"sudo ip address add ADDRESS/PREFIX dev {port.netdev or 'INTERFACE'}" for port in bare
+                    f"sudo ip address add ADDRESS/PREFIX dev {shlex.quote(port.netdev or 'INTERFACE')}" for port in bare
                 ),
                 evidence=[port.at for port in bare],
                 hosts=[host],
@@ -146,4 +148,5 @@ def mtu(rdmas: Mapping[str, Rdma], settings: Mapping[str, Settings | None]) -> F
 
 def _set_mtu(size: int, interface: str | None = None) -> str:
     frame = {4096: 4200, 2048: 2200, 1024: 1500}.get(size, size + 100)
-    return f"sudo ip link set dev {interface or 'EACH_RAIL'} mtu {frame}  # or what its peers and the switch have"
+    device = shlex.quote(interface or "EACH_RAIL")
+    return f"sudo ip link set dev {device} mtu {frame}  # or what its peers and the switch have"

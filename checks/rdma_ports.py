@@ -1,4 +1,4 @@
-"""Whether the compute rails are there, up, at their rate, and free of errors."""
+"""Whether the compute rails are there, up, and at their rate."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -22,21 +22,13 @@ from nodecheck.node.facts.pci import Pci
 from nodecheck.node.facts.rdma import Port, Rdma
 from nodecheck.node.facts.settings import Settings
 from nodecheck.node.facts.shape import Expected
-from nodecheck.words import count, duration, fold
+from nodecheck.words import count
 
 _AGAIN = f"nodecheck run -w {HOSTS} --only rdma"
-_NO_RAILS = "no RDMA port is up"
+_CABLES = f"Reseat or replace the cable and check the switch port's speed, then: {_AGAIN}"
+_SLOWEST = "a ring runs at the rate of its slowest link"
 _MELLANOX = 0x15B3
 _FASTER_THAN_EDR = {"MT4123": ("ConnectX-6", 200), "MT4129": ("ConnectX-7", 400)}
-
-# Counters, with the value at which each stops counting.
-_FLAPS = {"link_downed": 255, "link_error_recovery": 255, "carrier_down_count": 2**32 - 1}
-_ERRORS = {
-    "symbol_error": 65535,
-    "port_rcv_errors": 65535,
-    "local_link_integrity_errors": 15,
-    "rx_icrc_encapsulated": 2**32 - 1,
-}
 
 
 @check("rdma.port-state", causes=["rdma-port-down", "rdma-port-init"])
@@ -129,10 +121,6 @@ def link_rate(rdmas: Mapping[str, Rdma], expected: Expected) -> Findings:
     yield skip("no RDMA port shows a rate")
 
 
-_CABLES = f"Reseat or replace the cable and check the switch port's speed, then: {_AGAIN}"
-_SLOWEST = "a ring runs at the rate of its slowest link"
-
-
 def _underused(port: Port) -> str | None:
     """What the card could do, if it runs on EDR cables or switches. Two lanes of HDR give 100 by design."""
     if port.link_layer == "InfiniBand" and (port.gbps or 0) <= 100 and port.lanes != 2:
@@ -162,8 +150,7 @@ def port_count(rdmas: Mapping[str, Rdma], expected: Expected) -> Findings:
     counts = {
         host: len(rails.ports)
         for host, rails in rails_by_host(rdmas, expected.nics).items()
-        if not rdmas[host].unreadable
-        and all(port.state or port.gbps for port in rails.ports[:1])  # or it may list spares
+        if not rdmas[host].partial and all(port.state or port.gbps for port in rails.ports[:1])  # or it may list spares
     }
     impact = "NCCL slows every host to the one with the fewest rails, and hangs if one has none"
     advice = "See what became of the adapter: lspci -d 15b3: ; ibstat -l ; sudo dmesg | grep -i mlx5"
@@ -190,7 +177,7 @@ def port_count(rdmas: Mapping[str, Rdma], expected: Expected) -> Findings:
         advice = "Have all hosts use TCP: export NCCL_IB_DISABLE=1"
         yield from compare("RDMA", states, "rdma-ports-missing", impact="NCCL hangs if hosts differ", advice=advice)
     else:
-        yield skip(_NO_RAILS)
+        yield skip("no RDMA port is up")
 
 
 @check("rdma.adapters", causes=["rdma-adapter-unusable"], explained_by=["rdma-ports-missing"])
@@ -217,39 +204,3 @@ def adapters(rdma: Rdma, pci: Pci | None) -> Findings:
         )
     else:
         yield skip("no RDMA adapter")
-
-
-@check(
-    "rdma.link-errors",
-    causes=["rdma-link-flapping", "rdma-link-errors"],
-    explained_by=["rdma-port-down", "rdma-link-slow"],
-)
-def link_errors(rdma: Rdma, *, flaps_a_day: float = 5, errors_an_hour: float = 120) -> Findings:
-    """The compute rails neither flap nor gather errors."""
-    # Counters run from boot, and a link makes some errors while it trains.
-    days = max((rdma.uptime or 0) / 86400, 1)
-    ports = [port for port in rail_ports(rdma) if port.counters is not None]
-    noisy = [port for port in ports if port.counters]
-    since = f" in the {duration(rdma.uptime)} since boot" if rdma.uptime else " since boot"
-    for cause, counters, most, trouble, impact in (
-        ("rdma-link-flapping", _FLAPS, flaps_a_day * days, "the link keeps dropping", "each drop can end a job"),
-        ("rdma-link-errors", _ERRORS, errors_an_hour * 24 * days, "packets arrive damaged", "each is sent again"),
-    ):
-        high = {
-            port.name: f"{name} is {value}{' (its maximum)' * (value == counters[name])}"
-            for port in noisy
-            for name, value in (port.counters or {}).items()
-            if name in counters and (value > most or value == counters[name])
-        }
-        if high:
-            names = fold(high)
-            yield warn(
-                cause,
-                f"{trouble} on {names}: {next(iter(high.values()))}{since}; a healthy link stays near 0",
-                subject=names,
-                impact=impact,
-                advice=f"Clean and reseat the cable, or replace it. Clear the counters or reboot, then: {_AGAIN}",
-                evidence=[f"{name}: {text}" for name, text in high.items()],
-            )
-            return
-    yield ok() if ports else skip("no compute rail shows counters")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nodecheck.launchers import JobCommand, job_command, sbatch_exports, sbatch_options
 from nodecheck.node.facts.settings import Launch, is_collected, looks_secret, steers_communication
 from nodecheck.node.facts.shape import Setting
-from nodecheck.shell import UNKNOWN, Command, ShellError, Word, commands, is_assignment
+from nodecheck.shell import UNKNOWN, Command, ShellError, Word, commands, is_assignment, joined
 
 _TYPOGRAPHY = str.maketrans(
     {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'", "\u00a0": " ", "\u202f": " ", "\u200b": None}
@@ -17,6 +17,7 @@ _SCRIPT = re.compile(r"^[ \t]*#(!|SBATCH|PBS|BSUB)", re.MULTILINE)
 _LISTING = re.compile(r"^(SHLVL=\d+|_=/\S+|PWD=/.*)[ \t]*$", re.MULTILINE)
 _LINE = re.compile(r"[ \t]*(export[ \t]+)?(\w+)([ \t]*)=(.*)", re.ASCII)
 _OPENS, _CLOSES = ("if", "case", "for", "while", "until", "select", "{"), ("fi", "esac", "done", "}")
+_MOST_STEPS = 200_000  # about one a word: a second of work
 _DEEPEST = 4  # of `bash -c` inside `bash -c`
 
 
@@ -81,6 +82,7 @@ class _Script:
         self.values: dict[str, _Value] = {}
         self.marked: set[str] = set()  # exported before they have a value
         self.exports_all = False
+        self.steps = 0
         self.blocks: list[bool] = []  # for each that is open, whether it might not run
         self.job: JobCommand | None = None
         self.at_job: dict[str, _Value] = {}
@@ -98,6 +100,11 @@ class _Script:
         after_test = False
         for command in commands(text, self._lookup, first_line):
             maybe = command.after == "||" or (command.after == "&&" and after_test)
+            self.steps += len(command.words) + (len(self.values) + len(self.blocks)) // 16
+            if self.steps > _MOST_STEPS:
+                raise ShellError(
+                    command.words[0].line, "the script is too long to follow. Save `env` in the job instead"
+                )
             self._run(command, maybe, depth)
             after_test = maybe or command.words[0].text in ("[", "[[", "test", "grep", "command", "which")
 
@@ -167,7 +174,7 @@ class _Script:
         name, _, text = word.text.partition("=")
         if name.endswith("+"):
             name = name[:-1]
-            text = self._lookup(name, None)[:4096] + text
+            text = joined([self._lookup(name, None), text])
         before = self.values.get(name)
         if looks_secret(name) or text.startswith("~") or (maybe and not (before and before.text == text)):
             text = UNKNOWN

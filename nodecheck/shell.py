@@ -9,6 +9,7 @@ UNKNOWN = "\0"  # no variable can hold it
 Lookup = Callable[[str, str | None], str]  # a variable's value, given its name and the default of `${NAME:-default}`
 
 _LONGEST_WORD = 1 << 14  # `A=$A$A` doubles with each line
+_MOST_WORDS = 5000
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=", re.ASCII)
 _GAP = re.compile(r"(?:[ \t]|\\[ \t]*\n)*(?:#[^\n]*)?")
 _OPERATOR = re.compile(r"&&|\|\||;;|\(\)|&(?!>)|[;|()\n]")
@@ -17,7 +18,9 @@ _REDIRECTION = re.compile(r"\d?(?:&?>>?&?|<{1,3}&?)[ \t]*")
 _PLAIN = re.compile(r"""[^\s;&|()<>'"\\$`]+""")
 _QUOTED = re.compile(r"""[^"\\$`]+""")
 _VARIABLE = re.compile(r"""\$(?:(\w+)|\{(\w+)(?::?[-=]("[^"$`\\]*"|[^{}$`'"\\]*))?\}|[@*#?$!-])""", re.ASCII)
-_INSIDE = re.compile(r"""\\.|'[^'\n]*'|"[^"$\n]*"|[(){}]""", re.DOTALL)
+_IN_QUOTES = re.compile(r"""\\.|"|\$[({]""", re.DOTALL)
+_IN_BRACKETS = re.compile(r"""\\.|'[^']*'|(?<=\s)#[^\n]*|\$\{|["()}]""", re.DOTALL)
+_CLOSING = {"(": ")", "$(": ")", "${": "}", '"': '"'}
 _BACKQUOTED = re.compile(r"`(?:[^`\\]|\\.)*`", re.DOTALL)
 
 
@@ -46,6 +49,11 @@ def commands(text: str, lookup: Lookup, first_line: int = 1) -> Iterator[Command
     return _Scanner(text, lookup, first_line).commands()
 
 
+def joined(parts: list[str]) -> str:
+    """The parts as one word, which is given up if it is too long."""
+    return "".join(parts) if sum(map(len, parts)) <= _LONGEST_WORD else parts[0][:256] + UNKNOWN
+
+
 class _Scanner:
     def __init__(self, text: str, lookup: Lookup, line: int) -> None:
         self.text, self.lookup, self.line = text + "\n", lookup, line
@@ -56,19 +64,26 @@ class _Scanner:
         documents: list[str] = []
         after = "\n"
         while self._take(_GAP) and self.place < len(self.text):
-            if operator := self._take(_OPERATOR):
+            if self.text.startswith("((", self.place):  # arithmetic, where `<<` is a shift
+                self._skip_brackets()
+            elif operator := self._take(_OPERATOR):
                 if words:
                     yield Command(words, after)
                 if words or operator[0] != "\n":  # a line may break after `&&`
                     words, after = [], operator[0]
                 while documents and operator[0] == "\n":
-                    self._take(re.compile(rf"(?:.*\n)*?\t*{documents.pop(0)}[ \t]*\n"))
+                    end = re.compile(rf"^[ \t]*{documents.pop(0)}[ \t]*\n", re.MULTILINE).search(self.text, self.place)
+                    if end is None:
+                        raise ShellError(self.line - 1, "a here-document opens here and never ends")
+                    self._go_to(end.end())
             elif document := self._take(_HERE_DOCUMENT):
                 documents.append(document[1])
             elif self._take(_REDIRECTION):
                 self._words()
             else:
                 words += self._words()
+                if len(words) > _MOST_WORDS:
+                    raise ShellError(self.line, f"this command has more than {_MOST_WORDS} words, which is the limit")
         if words:
             yield Command(words, after)
 
@@ -90,19 +105,20 @@ class _Scanner:
             if next_ == "(" and not whole:
                 break
             if next_ in "$`":
-                first, *rest = [self._expansion()] if whole else self._expansion().split() or [""]
+                first, *rest = (
+                    [self._expansion()] if whole or len(parts) > _MOST_WORDS else self._expansion().split() or [""]
+                )
                 parts[-1].append(first)
                 parts += [[part] for part in rest]
             else:
                 parts[-1].append(self._literal(next_))
-        texts = ["".join(part) for part in parts]
-        return [Word(text if len(text) <= _LONGEST_WORD else text[:256] + UNKNOWN, line) for text in texts]
+        return [Word(joined(part), line) for part in parts]
 
     def _literal(self, first: str) -> str:
         if plain := self._take(_PLAIN):
             return plain[0]
         if first == "(":  # an array
-            return self._skip_brackets(self.place)
+            return self._skip_brackets()
         if first == '"':
             return self._double_quoted()
         start = self.place
@@ -130,14 +146,14 @@ class _Scanner:
             else:
                 parts.append(self._expansion())
         self.place += 1
-        return "".join(parts)
+        return joined(parts)
 
     def _expansion(self) -> str:
         if found := self._take(_VARIABLE):
             name, default = found[1] or found[2], found[3]
             return self.lookup(name, None if default is None else default.strip('"')) if name else UNKNOWN
         if self.text.startswith(("$(", "${"), self.place):
-            return self._skip_brackets(self.place + 1)
+            return self._skip_brackets()
         if self.text[self.place] == "`":
             if not self._take(_BACKQUOTED):
                 raise ShellError(self.line, "a ` opens here and never closes")
@@ -145,12 +161,19 @@ class _Scanner:
         self.place += 1
         return UNKNOWN if self.text[self.place] == "'" else "$"
 
-    def _skip_brackets(self, start: int) -> str:
-        opening = self.text[start]
-        closing, depth = ")" if opening == "(" else "}", 0
-        for mark in _INSIDE.finditer(self.text, start):
-            depth += (mark[0] == opening) - (mark[0] == closing)
-            if depth == 0:
-                self._go_to(mark.end())
-                return UNKNOWN
-        raise ShellError(self.line, f"a {opening} opens here and never closes")
+    def _skip_brackets(self) -> str:
+        """Pass over `$(...)`, `${...}` or `(...)`, in which quotes and brackets nest."""
+        opening = self.text[self.place : self.place + 2] if self.text[self.place] == "$" else "("
+        awaited, place = [_CLOSING[opening]], self.place + len(opening)
+        while awaited:
+            mark = (_IN_QUOTES if awaited[-1] == '"' else _IN_BRACKETS).search(self.text, place)
+            if mark is None:
+                raise ShellError(self.line, f"a {opening[-1]} opens here and never closes")
+            in_word = awaited[-1] == "}"  # where `#` and `(` are plain text
+            place = mark.start() + 1 if in_word and mark[0][0] == "#" else mark.end()
+            if mark[0] == awaited[-1]:
+                awaited.pop()
+            elif mark[0] in _CLOSING and not (in_word and mark[0] == "("):
+                awaited.append(_CLOSING[mark[0]])
+        self._go_to(place)
+        return UNKNOWN

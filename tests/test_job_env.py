@@ -50,6 +50,9 @@ def test_options_beat_the_file_which_beats_this_shell(read):
         ('export NCCL_A=1 \\\n  NCCL_B="a\\"b"\'$c\'; export NCCL_C=a#b', {"A": "1", "B": 'a"b$c', "C": "a#b"}),
         (SCRIPT + 'IF=ib0\nexport NCCL_A="${IF},$IF" NCCL_B=${NCCL_B:-2}\nNCCL_A+=x', {"A": "ib0,ib0x", "B": "2"}),
         (SCRIPT + "export NCCL_A=1 NCCL_B=1\nunset NCCL_A\nexport -n NCCL_B", {"A": None, "B": None}),
+        (SCRIPT + "((x = 1 << y))\nread a <<< word\nexport NCCL_A=$((1 << 20)) NCCL_B=1", {"A": "computed", "B": "1"}),
+        (SCRIPT + "[[ $h =~ ^(a|b)$ ]] || exit 1\nn=($(ls))\nf=${x%% *}${#n[@]}\nexport NCCL_A=1 # it's", {"A": "1"}),
+        (SCRIPT + 'D="$(cd "$(dirname "${0#"$x"}")" && awk \'{\n print ")" }\')"\nexport NCCL_A=1', {"A": "1"}),
         (SCRIPT + "cat <<EOF >x\nexport NCCL_A=it's\nEOF\necho export NCCL_B=1 2>&1\n# export NCCL_C=1", {}),
         # Only what is exported reaches the job.
         (SCRIPT + "NCCL_A=1\nNCCL_B=2\nexport NCCL_B\nset -a\nNCCL_C=3", {"A": "unexported", "B": "2", "C": "3"}),
@@ -100,6 +103,8 @@ def test_a_script_is_never_run_and_its_secrets_go_nowhere(read, tmp_path):
         (SCRIPT + "\nexport NCCL_A = 1", "job.sh:3: a shell allows no space around `=`"),
         (SCRIPT + "NCCL_A = 1", "job.sh:2: this line does not set NCCL_A"),
         ("env:\n  NCCL_DEBUG: INFO", "job.sh:2: this line does not set NCCL_DEBUG"),
+        (SCRIPT + "cat <<END\nexport NCCL_A=1", "job.sh:2: a here-document opens here and never ends"),
+        pytest.param("srun" + " a" * 6000, "job.sh:1: this command has more than 5000 words", id="endless command"),
         (b"\x7fELF\0\0", "job.sh is not a text file"),
         pytest.param(b"#" * (MAX_BYTES + 1), "job.sh is larger than 1 MiB", id="too large"),
     ],

@@ -24,7 +24,7 @@ def rails_of(rdma: Rdma | None) -> Rails:
         return Rails([], [], [])
     known: tuple[list[Port], Rails] | None = rdma.__dict__.get("_rails")  # a dozen checks ask
     if known is None or known[0] is not rdma.ports:
-        known = rdma.__dict__["_rails"] = (rdma.ports, _sort_out(_physical(rdma.ports)))
+        known = rdma.__dict__["_rails"] = (rdma.ports, _sort_out(_physical(rdma.ports), rdma.partial))
     return known[1]
 
 
@@ -37,7 +37,7 @@ def rails_by_host(rdmas: Mapping[str, Rdma], wanted: int | None = None) -> dict[
     for host, rails in own.items():
         if wanted is not None and len(rails.active) >= wanted:
             rails = Rails(rails.active, rails.active, [])
-        elif len(rails.ports) < max(wanted or 0, len(usual)):
+        elif not rdmas[host].partial and len(rails.ports) < max(wanted or 0, len(usual)):
             names = {*usual, *(port.name for port in rails.doubtful)} | {port.name for port in rails.ports}
             ports = [port for port in rdmas[host].ports if port.name in names]
             rails = Rails(ports, [port for port in ports if port.active], [])
@@ -132,7 +132,7 @@ def _capacity(ports: list[Port]) -> float:
     return len(ports) * (port_gbps(ports[0]) or 1) if ports else 0
 
 
-def _sort_out(ports: list[Port]) -> Rails:
+def _sort_out(ports: list[Port], partial: bool) -> Rails:
     if not ports:
         return Rails([], [], [])
     kinds = [(kind, _fastest_alike(kind)) for kind in _by_kind(ports)]
@@ -145,7 +145,7 @@ def _sort_out(ports: list[Port]) -> Rails:
         return Rails(cabled, [], [] if cabled else dark)
     if len(best) in (0, len(kind)):
         return Rails(best, best, [])
-    if not _is_round(len(best)) and (whole := _broken_set(kind, best)):
+    if not partial and not _is_round(len(best)) and (whole := _broken_set(kind, best)):
         return Rails(whole, [port for port in whole if port.active], [])
     return Rails(best, best, _doubtful(kind, best))
 
@@ -191,7 +191,7 @@ def _doubtful(kind: list[Port], rails: list[Port]) -> list[Port]:
     # The second port of a card is often left without a cable, and not every paste shows which ports share a card.
     other_cards = [port for port in rest if _card(port) not in cards]
     if not _is_round(len(rails)):
-        return rest if len(rails) < FULL_SET else other_cards
+        return rest if len(rails) < FULL_SET else [port for port in other_cards if not port.active]
     if len(rails) >= FULL_SET:
         return []
     if was_up := [port for port in rest if not port.active and (port.counters or {}).get("link_downed")]:

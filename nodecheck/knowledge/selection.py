@@ -37,18 +37,24 @@ def stray_ports(rdma: Rdma, settings: Settings | None) -> list[Port]:
     rails = compute_ports(rdma)
     if not rails or len(rails) == len(rdma.ports):
         return []
+    text = settings and settings.value("NCCL_IB_HCA")
+    wanted = name_list(text or "")
+    by_name = bool(text) and any(wanted.spells_out(port.device, port.number) for port in rdma.ports)
+    # NCCL gives each GPU its nearest port, so far ones do no harm beside near rails.
+    only_near = not by_name and all(port.near_gpu for port in rails)
+    if only_near and sum(bool(port.near_gpu) for port in rdma.ports) == len(rails):
+        return []
     own = {port.name for port in rails}
     others = [port for port in selected_ports(rdma, settings) if port.name not in own]
-    wanted = name_list((settings and settings.value("NCCL_IB_HCA")) or "")
     layer, gbps = rails[0].link_layer, port_gbps(rails[0])
     unlike = [port for port in others if port.link_layer not in (layer, None) or port_gbps(port) not in (gbps, None)]
-    if any(wanted.spells_out(port.device, port.number) for port in rdma.ports):  # then the rest came in by a prefix
+    if by_name:  # then those that are not spelled out came in by a prefix
         return [port for port in others if port in unlike or not wanted.spells_out(port.device, port.number)]
-    # NCCL gives each GPU its nearest port, so far ones do no harm beside near rails.
-    if all(port.near_gpu for port in rails):
-        return [port for port in unlike if port.near_gpu]
+    near = [port for port in unlike if port.near_gpu]
+    if only_near:
+        return near
     told = settings is not None and settings.value("NCCL_TOPO_FILE")
-    return [] if told or (len(rail_ports(rdma)) >= FULL_SET and not any(port.near_gpu for port in unlike)) else unlike
+    return [] if told or (len(rail_ports(rdma)) >= FULL_SET and not near) else unlike
 
 
 def used_rails(rdma: Rdma, settings: Settings | None) -> list[Port]:

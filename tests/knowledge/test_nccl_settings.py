@@ -61,7 +61,6 @@ def test_lists_of_names(text, taken):
         ("NCCL_HEARTBEAT_TIMEOUT_SEC", "TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC"),
         ("GLOO_SOCKET_IFNAMES", "GLOO_SOCKET_IFNAME"),
         ("NCCL_SOMETHING_ELSE", None),
-        ("NCCL_TIMEOUT", None),
     ],
 )
 def test_the_name_that_was_meant(name, right):
