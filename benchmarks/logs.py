@@ -19,7 +19,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 RANKS, ABSENT = 1024, 613
-WORDS = ["the", "of", "a", "shard", "token", "loaded", "cache", "model", "sample", "window", "from", "into", "weights", "layer", "norm", "attention", "output"]
+WORDS = ["the", "of", "shard", "token", "loaded", "cache", "model", "sample", "window", "from", "weights", "layer"]
 
 
 def nccl(rank: int, text: str) -> str:

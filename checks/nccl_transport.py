@@ -49,7 +49,7 @@ def transport(
     inventory = Inventory(gpus, rdma, pci, topology, expected, described)
     pasted_and_ran = job is not None and not has_failed(job.errors)
     for host, log in logs.items():
-        hardware = inventory.of(host)
+        (hardware,) = inventory.of_all([host])
         problems = list(_inside(log, hardware))
         if leaves_host(log) is not False:
             problems += _tcp(log, hardware) if over_tcp(log) else [*_adapters(log, hardware), *_direct(log, hardware)]
@@ -63,11 +63,11 @@ def transport(
 
 
 def _on_a_board(log: NcclLog, hardware: Hardware) -> bool:
-    return bool(log.nvls or (hardware.model and hardware.model.nvlink == "board"))
+    return bool(log.nvls or (hardware.nvlinks or 0) >= 8 or (hardware.model and hardware.model.nvlink == "board"))
 
 
 def _gpus_in_use(log: NcclLog, hardware: Hardware) -> int:
-    return log.ranks // log.nodes if log.ranks and log.nodes else len(log.local_ranks) or hardware.gpus or 8
+    return log.ranks // log.nodes if log.ranks and log.nodes else len(log.local_ranks) or hardware.gpus or 1
 
 
 def _tcp(log: NcclLog, hardware: Hardware) -> Iterator[Finding]:
@@ -87,7 +87,7 @@ def _tcp(log: NcclLog, hardware: Hardware) -> Iterator[Finding]:
         f"NCCL uses TCP{f' on {fold(log.interfaces)}' if log.interfaces else ''}, {although}",
         impact="collectives across hosts get a fraction of RDMA's bandwidth, at many times its latency",
         advice=advice,
-        evidence=[log.places.get("network") or log.places.get("interfaces"), log.signs.get(sign)],
+        evidence=[log.signs.get(sign) or log.places.get("network") or log.places.get("interfaces")],
     )
 
 
@@ -108,10 +108,12 @@ def _adapters(log: NcclLog, hardware: Hardware) -> Iterator[Finding]:
         share = len(names) / useful
     elif len(carrying) == 1 and min(useful, len(log.local_ranks)) >= 4 and hardware.nics and _on_a_board(log, hardware):
         message, share = f"NCCL found {count(len(names), 'RDMA port')} and sends everything through one", 1 / useful
+    elif len(names) == 1 and hardware.nics is None and _on_a_board(log, hardware) and _gpus_in_use(log, hardware) >= 8:
+        message, share = f"NCCL uses one RDMA port, {names[0]}, where hosts with such GPUs usually have 4 or 8", 1 / 4
     else:
         return
     yield finding(
-        "fail" if share <= 0.5 and leaves_host(log) else "warn",
+        "fail" if share <= 0.5 and hardware.nics and leaves_host(log) else "warn",
         "nccl-few-adapters",
         message,
         impact=f"collectives across hosts get at most {share:.0%} of the network",

@@ -104,7 +104,7 @@ def _usual(found: Appraisal) -> Iterator[Hardware]:
         efa = log is not None and "efa" in log.signs
         nics, gbps = _usual_ports(model, efa)
         gbps = 100 if log and log.adapters and log.adapters[0].name.startswith("hfi") else gbps  # Omni-Path
-        listed = len(adapter_names(log.adapters)) if log and log.adapters else nics
+        listed = len(adapter_names(log.adapters)) if log and len(log.adapters) > 1 else nics  # one may be the fault
         usual = replace(
             known, model=model, nics=known.nics or min(listed, nics), nic_gbps=known.nic_gbps or gbps, virtual=efa
         )

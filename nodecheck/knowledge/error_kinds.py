@@ -32,7 +32,7 @@ class Kind:
     @property
     def numbered(self) -> bool:
         """Only a number tells it from others."""
-        return self.name.startswith(("completion", "exit"))
+        return self.name.startswith(("completion", "exit", "connect"))
 
 
 def _completion(codes: str) -> str:
@@ -346,7 +346,7 @@ _KINDS = (
         "If it comes back on the same GPU, suspect that GPU. On the host: sudo dmesg -T | nodecheck diagnose -",
     ),
     Kind(
-        "loopback",
+        "connect-loopback",
         Role.ROOT,
         r"(?:connect|remote=)\W{0,3}127\.0\.1\.1\W|[Cc]onnect to 127\.0\.1\.1\W",
         "hostname-loopback",
@@ -357,7 +357,8 @@ _KINDS = (
         "connect",
         Role.PEER,
         r"WARN .{0,60}(?:[Cc]onnect to \S+ (?:failed|returned)|exceeded (?:retries|error retry count|timeouts))"
-        r"|WARN Call to connect (?:returned|timeout)|Gloo connectFullMesh failed",
+        r"|WARN Call to connect (?:returned|timeout)|Gloo connectFullMesh failed"
+        r"|connect \[[\w.:]+\]:\d+: ",
         "job-connect-failed",
         "a rank could not connect to a peer: a wrong interface, a firewall, or the peer had died",
         _SOCKETS,

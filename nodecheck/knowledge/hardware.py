@@ -9,7 +9,7 @@ from nodecheck.case import UNNAMED
 from nodecheck.knowledge.bandwidth import Hardware
 from nodecheck.knowledge.gpus import model_of
 from nodecheck.knowledge.rails import compute_ports, is_efa, is_fabric, port_gbps, rail_ports
-from nodecheck.knowledge.topology import NEAR, Tree, nearest_nics, topology_of
+from nodecheck.knowledge.topology import DISTANCES, NEAR, Tree, nearest_nics, topology_of
 from nodecheck.node.facts.collective import Described
 from nodecheck.node.facts.gpu import Gpus, Topology
 from nodecheck.node.facts.pci import Pci
@@ -44,10 +44,17 @@ def hardware_of(
 
 
 def _nvlinks(gpus: Gpus | None, topology: Topology | None) -> int | None:
-    if topology and any(label in ("PIX", "PXB", "PHB", "NODE", "SYS") for p in topology.places for label in p.gpus):
+    rows = [place.gpus for place in topology.places] if topology else []
+    if not set(DISTANCES).isdisjoint(label for row in rows for label in row):
         return 0
     up = [len(gpu.nvlinks.up) for gpu in gpus.devices if gpu.nvlinks and gpu.nvlinks.up] if gpus else []
-    return min(up, default=None)
+    return min(up or filter(None, map(_links_of_row, rows)), default=None)
+
+
+def _links_of_row(row: list[str]) -> int:
+    """Through a switch, all of a GPU's links lead to each peer. In a mesh they are shared out."""
+    links = [int(label[2:]) for label in row if label.startswith("NV") and label[2:].isdecimal()]
+    return min(links) if links and (min(links) >= 8 or len(links) > 3) else sum(links)
 
 
 def _near_nics(topology: Topology | None, among: list[str]) -> set[str] | None:
@@ -83,11 +90,16 @@ class Inventory:
     described: Described | None
     _known: dict[tuple[str, str | None], Hardware] = field(default_factory=dict)
 
-    def of(self, host: str, gpu: str | None = None) -> Hardware:
-        """`gpu` is the model that a benchmark's table names."""
-        if (host, gpu) not in self._known:
-            self._known[host, gpu] = self._look_up(host, gpu)
-        return self._known[host, gpu]
+    def of_all(self, hosts: Sequence[str], gpu: str | None = None) -> list[Hardware]:
+        """The kinds of hardware among these hosts; or else of any host, such as the one that a paste was made on.
+
+        `gpu` is the model that a benchmark's table names.
+        """
+        known = [host for host in hosts if self._shows(host)] or self.shown[:1] or [UNNAMED]
+        for host in known:
+            if (host, gpu) not in self._known:
+                self._known[host, gpu] = self._look_up(host, gpu)
+        return list(dict.fromkeys(self._known[host, gpu] for host in known))
 
     def _look_up(self, host: str, gpu: str | None) -> Hardware:
         said, words = self.expected, self.described or Described()
@@ -104,11 +116,6 @@ class Inventory:
         )
         guessed = words.nic and not said.nic_gbps and not any(port.gbps for port in compute_ports(rdma))
         return replace(hardware, nic_model=words.nic) if guessed else hardware
-
-    def of_all(self, hosts: Sequence[str], gpu: str | None) -> list[Hardware]:
-        """The kinds of hardware among these hosts; or else of any host, such as the one that a paste was made on."""
-        known = [host for host in hosts if self._shows(host)] or self.shown[:1] or [UNNAMED]
-        return list(dict.fromkeys(self.of(host, gpu) for host in known))
 
     @cached_property
     def shown(self) -> list[str]:

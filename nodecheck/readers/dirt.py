@@ -9,8 +9,8 @@ from nodecheck.readers.format import Line
 
 HOST = r"[A-Za-z0-9][\w.-]{0,80}"
 
-_COLOUR = re.compile(r"(?:\^\[|\\e|\\033|\\x1b|\\u001b|#033|[\u241b\u2190\ufffd])?\[(?:\d{1,2}(?:;\d{1,3}){0,5})m")
 _FENCE = re.compile(r"```(?:[a-z]{1,12}$)?|</?(?:pre|code)>|\{code(?::\w{1,12})?\}")
+_ENDLESS_NUMBER = re.compile(r"(?<!\d)\d{300,}")  # `int` refuses some, and `float` overflows
 _MPI_TAG = r"\[[\w@.-]{1,90},(?P<rank>\d{1,6})\] ?<std(?:out|err)>:"
 _MPI_TAGS = re.compile(_MPI_TAG)
 PREFIX = re.compile(
@@ -36,7 +36,7 @@ _ELSEWHERE = re.compile(r"(?:sudo )?(?:ssh|srun|mpirun|pdsh|clush|pssh|ansible|k
 _TARGET = re.compile(rf"(?:ssh(?: -[qtT])*|srun.{{0,200}} (?:-w ?|--nodelist[= ])) ?(?:\w{{1,40}}@)?({HOST}) ")
 _HEADING = re.compile(
     rf"\s{{0,8}}(?:({HOST}) \| (?:CHANGED|SUCCESS|FAILED) \| rc=.*"  # Ansible
-    rf"|\[\d{{1,5}}\] [\d:]{{8}} \[(?:SUCCESS|FAILURE)\] (?:\w{{1,40}}@)?({HOST}).*"  # pssh
+    rf"|[\d:]{{8}} \[(?:SUCCESS|FAILURE)\] (?:\w{{1,40}}@)?({HOST}).*"  # pssh
     r"|[=#*-]{2,40}>? ?([a-z][a-z_-]{0,40}\d[a-z\d-]{0,40}):? ?<?[=#*-]{0,40}"
     r"|((?:node|host|worker|server)-?\d{1,6}):)"
 )
@@ -46,9 +46,9 @@ _MOST_HOSTS_IN_A_BANNER = 4096
 
 
 def plain(text: str) -> str:
-    """Without colour codes that were pasted as text, code fences, launcher prefixes and trailing space."""
-    text = _COLOUR.sub("", text).rstrip() if "m" in text else text.rstrip()
+    """Without code fences, launcher prefixes and trailing space."""
     text = _FENCE.sub("", text) if "```" in text or "code" in text or "pre>" in text else text
+    text = _ENDLESS_NUMBER.sub("", text).rstrip() if len(text) > 300 else text.rstrip()
     for _ in range(8):
         if not (prefix := PREFIX.match(text)):
             break

@@ -14,8 +14,8 @@ from nodecheck.readers.stream import decoded
 
 # Every line of a known kind holds one of these.
 SUSPECT = (
-    *(b"NCCL", b"rror", b"xception", b"ailed", b"c10d", b"imed out", b"by peer", b"ignal", b"CANCELLED", b"SemLock"),
-    *(b"rank ", b"host "),
+    *(b"NCCL", b"rror", b"xception", b"ailed", b"c10d", b"imed", b"peer", b"ignal", b"CANCELLED", b"SemLock"),
+    *(b"(local_rank", b"host  ", b"host :"),
 )
 
 _LONGEST = 2000
@@ -24,7 +24,8 @@ _PATTERNS = [(re.compile(kind.pattern), kind) for kind in KINDS.values()]
 _NUMBERED = [(pattern, kind) for pattern, kind in _PATTERNS if kind.numbered]
 _ANY = re.compile("|".join(f"(?:{kind.pattern})" for kind in KINDS.values()))
 
-_RANK = re.compile(r"\[rank(\d{1,6})\]|\[\w{1,9},(\d{1,6})\]<std|\bRank (\d{1,6})\]")
+# The surest first: `Rank` counts within a process group, and mpirun may have started one launcher a node.
+_RANKS = [re.compile(rank) for rank in (r"\[rank(\d{1,6})\]", r"\bRank (\d{1,6})\]", r"\[\w{1,9},(\d{1,6})\]<std")]
 _TIME = re.compile(r"\[[EWF](\d{1,2})(\d\d) (\d\d:\d\d:\d\d)|\b20\d\d-(\d\d)-(\d\d)[ T_](\d\d:\d\d:\d\d)")
 _OWN_HOST = re.compile(r"([\w.-]{1,80}): Test (?:NCCL|CUDA) failure|srun: error: ([\w.-]{1,80}): task")
 _WORK = re.compile(
@@ -81,8 +82,7 @@ class ErrorReader:
             self._add((kind.name, process.host, process.pid), kind, line, file, number, process=process)
             return
         text = decoded(line[:_LONGEST])
-        found = _RANK.search(text)
-        rank = int(found[found.lastindex or 0]) if found else None
+        rank = next((int(found[1]) for pattern in _RANKS if (found := pattern.search(text))), None)
         if kind.name == "launcher-summary":
             self._read_summary(text)
             return

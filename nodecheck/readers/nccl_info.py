@@ -19,7 +19,7 @@ from nodecheck.readers.stream import decoded
 
 INFO, WARN = b"NCCL INFO ", b"NCCL WARN "
 _MOST_LINES_A_HOST = 1000
-_MOST_THREADS = 200_000
+_MOST_THREADS = 100_000
 
 SIGNS = {
     "no-ib-device": r"NET/IB ?: No device found",
@@ -78,13 +78,18 @@ class InfoReader:
         self.processes: dict[bytes, Process] = {}
         self.communicators: dict[tuple[str, str, int], tuple[int, int]] = {}  # (host, pid, GPU): (ranks, rank)
         self._lines: dict[str, dict[bytes, list[int]]] = defaultdict(dict)
+        self._links: dict[tuple[bytes, bytes], list[int]] = {}  # a short cut into `_lines`
         self._places: list[str] = []
         self._last = "", UNNAMED  # file and host of the latest line
         self._bare: dict[tuple[str, str, str], tuple[str, str]] = {}  # (file, version, label): (place, host before)
 
     def read(self, line: bytes, file: str, number: int) -> None:
-        """The path of most lines of a large log: keep it short."""
+        """Most lines of a large log tell of a link that is known already: keep their path short."""
         head, info, text = line.partition(INFO)
+        _, via, path = text.rpartition(b" via ")
+        if via and (seen := self._links.get((head, path))):
+            seen[0] += 1
+            return
         if not info:
             head, info, text = line.partition(WARN)
         if not info:
@@ -92,16 +97,17 @@ class InfoReader:
             return
         process = self.process(head)
         self._last = file, process.host
-        _, via, path = text.rpartition(b" via ")
         if via:
             text = via + path
         elif b"0x" in text:
             text = self._note_rank(process, _POINTERS.sub(b"", text[:400]))
+        if text not in process.lines and len(process.lines) < _MOST_LINES_A_HOST and len(text) < 4000:
+            process.lines[text] = [0, len(self._places)]
+            self._places.append(f"{file}:{number}")
         if seen := process.lines.get(text):
             seen[0] += 1
-        elif len(process.lines) < _MOST_LINES_A_HOST and len(text) < 4000:
-            process.lines[text] = [1, len(self._places)]
-            self._places.append(f"{file}:{number}")
+            if via and len(self._links) < _MOST_THREADS and len(head) < 200:
+                self._links[head, path] = seen
 
     def process(self, head: bytes) -> Process:
         """By the text before `NCCL INFO` or `NCCL WARN`."""
@@ -162,8 +168,9 @@ class InfoReader:
         before, _, word = head[: head.rfind(" [")].rpartition(" ")
         if writer := _PROCESS.search(word[-200:]):
             name = word[: -len(writer[0]) + len(writer[1])]
-            spelled = writer[1].removeprefix("-1").lstrip(".->")
-            before += " " + name.removesuffix(self._usual.get(spelled, spelled)) if name else ""
+            tails = (name[start:] for start in range(max(0, len(name) - 100), len(name)))
+            host = next((tail for tail in tails if self._usual.get(tail) == tail), writer[1].removeprefix("-1"))
+            before += " " + name.removesuffix(host)
         return before if before.strip() else None
 
     def facts(self) -> dict[str, tuple[NcclLog, Settings]]:
@@ -172,6 +179,9 @@ class InfoReader:
         for place, times, host, text in sorted(lines):
             log, settings = found.setdefault(self.host(host), (NcclLog(), Settings(partial=True)))
             _interpret(decoded(text).partition("\r")[0].rstrip(), times, self._places[place], log, settings)
+        origins: dict[tuple[str, str | None], str] = {}  # one for all hosts, so that their findings fold
+        for setting in (setting for _, settings in found.values() for setting in settings.variables):
+            setting.origin = origins.setdefault((setting.name, setting.value), setting.origin)
         versions_in = Counter(file for file, _, _ in self._bare)
         for (file, version, label), (at, before) in self._bare.items():
             if label or versions_in[file] == 1:  # among several, the line before does not tell whose it is

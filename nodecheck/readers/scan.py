@@ -40,7 +40,11 @@ class Scan:
         self.is_log = False
         self.triggered: dict[str, Format] = {}
         self.starved: set[str] = set()  # formats with more lines than could be kept
-        self._triggers = [(trigger.encode(), each) for each in formats for trigger in each.triggers]
+        self._triggers = [
+            (trigger.encode(), max(trigger.split(), key=len).encode(), each)
+            for each in formats
+            for trigger in each.triggers
+        ]
         self._info = info
         self._errors = errors
         self._uses: dict[bytes, _Use | None] = {}
@@ -93,11 +97,12 @@ class Scan:
         self._uses.update(dict.fromkeys(examples))
         shapes, lines = list(examples), list(examples.values())
         foreign = b"\n".join([line.partition(INFO)[0] for line in lines])  # NCCL's text can split a row of a table
+        vocabulary = b" ".join(set(foreign.split()))  # far shorter, and it rules out most triggers
         formats: dict[int, dict[str, Format]] = {}
-        for trigger, each in self._triggers:
-            for index in _lines_with(trigger, foreign):
+        for trigger, word, each in self._triggers:
+            for index in _lines_with(trigger, foreign) if word in vocabulary else ():
                 formats.setdefault(index, {})[each.name] = each
-        suspects = {index for word in SUSPECT for index in _lines_with(word, foreign)}
+        suspects = {index for word in SUSPECT if word.split()[0] in vocabulary for index in _lines_with(word, foreign)}
         errors = {index: kind for index in suspects if (kind := classify(lines[index]))}
         telling = {index for index in _lines_with(b"NCCL ", b"\n".join(lines)) if is_telling(lines[index])}
         self.is_log = self.is_log or bool(telling) or any(kind.name != "launcher-summary" for kind in errors.values())

@@ -24,6 +24,11 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh9"
 _CONTROLS = bytes([*range(7), *range(14, 27), *range(28, 32)])
 _HOLE = re.compile(rb"\0{16,}")  # as ranks leave in a log that they share over NFS
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\n]{0,200}\x07|\(B)?")
+# What is left of a colour code that went through a pager, syslog or a clipboard.
+_SPELT_ESCAPE = re.compile(
+    r"(?:\^\[|\\e|\\033|\\x1b|\\u001b|#033|ESC|\u241b|\u2190|\ufffd)?\[\d{1,2}(?:;\d{1,3}){0,5}m"
+)
+_RESET = re.compile(rb"\[00?m|\[4m")
 _INVISIBLE = {b"\0": b"", b"\xef\xbb\xbf": b"", b"\xe2\x80\x8b": b"", b"\xc2\xa0": b" "}
 
 
@@ -38,6 +43,8 @@ class Stream:
         for block in self._whole_lines(self._as_utf8(self._chunks())):
             if b"\x1b" in block:
                 block = _ESCAPE.sub(b"", block)
+            if _RESET.search(block):
+                block = _SPELT_ESCAPE.sub("", block.decode(errors="surrogateescape")).encode(errors="surrogateescape")
             for mark, plain in _INVISIBLE.items():
                 if mark[:1] in block:
                     block = block.replace(mark, plain)

@@ -85,19 +85,15 @@ def startup(
         rank=number * gpus,
     )
     for local in range(gpus):
-        rank = number * gpus + local
+        rank, after = number * gpus + local, (local + 1) % gpus
         net = f"NET/IB/{local % len(adapters)}{'/GDRDMA' * gdr}" if adapters else "NET/Socket/0"
-        communicator = f"comm 0x55d0c{rank:03x}a0 rank {rank}"
+        own, channel = f"comm 0x55d0c{rank:03x}a0 rank {rank}", f"Channel 0{local}/0 : {rank}[{local}] ->"
         text += info(
             host,
-            f"{communicator} nRanks {ranks} nNodes {nodes} localRanks {gpus} localRank {local} MNNVL 0",
-            *[
-                f"Channel 00/0 : {rank}[{local}] -> {number * gpus + (local + 1) % gpus}[{(local + 1) % gpus}] via {inside}"
-            ]
-            * (gpus > 1),
-            *[f"Channel 0{local}/0 : {rank}[{local}] -> {(rank + gpus) % ranks}[{local}] [send] via {net}"]
-            * (nodes > 1),
-            f"{communicator} nranks {ranks} cudaDev {local} nvmlDev {local} busId {0x18 + 0x10 * local:x}000 - Init COMPLETE",
+            f"{own} nRanks {ranks} nNodes {nodes} localRanks {gpus} localRank {local} MNNVL 0",
+            *[f"{channel} {number * gpus + after}[{after}] via {inside}"] * (gpus > 1),
+            *[f"{channel} {(rank + gpus) % ranks}[{local}] [send] via {net}"] * (nodes > 1),
+            f"{own} nranks {ranks} cudaDev {local} nvmlDev {local} busId {0x18 + 0x10 * local:x}000 - Init COMPLETE",
             rank=rank,
         )
     return text
@@ -143,6 +139,7 @@ def topology(nearest="PIX"):
 def ibstatus(gbps=400, ports=RAILS):
     return "".join(
         f"Infiniband device '{name}' port 1 status:\n\tbase lid:\t 0x{index + 2:x}\n\tsm lid:\t\t 0x1\n"
-        f"\tstate:\t\t 4: ACTIVE\n\tphys state:\t 5: LinkUp\n\trate:\t\t {gbps} Gb/sec (4X NDR)\n\tlink_layer:\t InfiniBand\n\n"
+        f"\tstate:\t\t 4: ACTIVE\n\tphys state:\t 5: LinkUp\n\trate:\t\t {gbps} Gb/sec (4X NDR)\n"
+        "\tlink_layer:\t InfiniBand\n\n"
         for index, name in enumerate(ports)
     )

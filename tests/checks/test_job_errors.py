@@ -1,0 +1,191 @@
+"""The first real error of a failed job. All logs are synthetic."""
+
+import pytest
+
+from nodecheck.knowledge.error_kinds import KINDS, Role
+from nodecheck.node.facts.nccl_log import JobErrors
+from tests.judging import judged
+from tests.readers.pasting import pasted
+from tests.readers.writing import info, job, timeout, warning
+
+COMPLETION = "NET/IB : Got completion from peer 10.0.0.1<4711> with "
+GONE = "socketProgress: Connection closed by remote peer gpu02<4711>"
+
+WARNINGS = {
+    "Bootstrap : no socket interface found": "nccl-interface-absent",
+    "socketStartConnect: Connect to 10.0.0.9<4711> failed : No route to host": "job-connect-failed",
+    "connect to 10.0.0.9<1> returned Connection refused, exceeded error retry count": "job-connect-failed",
+    "socketStartConnect: exceeded retries (20000)": "job-connect-failed",
+    "Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 2000": "nccl-duplicate-gpu",
+    "Multiple Ranks are using the same GPU/Partition.": "nccl-duplicate-gpu",
+    "Mismatched NCCL version detected : rank 8 version 22304 rank 0 version 22705": "nccl-version-differs",
+    "connecting to address  with family 0 is neither AF_INET(2) nor AF_INET6(10)": "nccl-version-differs",
+    "socketFinalizeAccept: wrong type 4 != 3": "nccl-transport-differs",
+    "Bootstrap Root : rank 3 of 16 ranks has already checked in": "nccl-ranks-disagree",
+    "NET/Socket : peer 10.0.0.1<4711> message truncated : receiving 64 bytes instead of 4": "nccl-ranks-disagree",
+    "Error: failed to extend /dev/shm/nccl-x to 9637892 bytes": "shm-too-small",
+    "Error while attaching to shared memory segment /dev/shm/nccl-x (size 4)": "shm-too-small",
+    "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory": "memlock-limit",
+    "Call to ibv_reg_mr failed with error Bad address": "rdma-registration-failed",
+    "NET/OFI Unable to register memory (type = 2) for device 0. RC: -22": "rdma-registration-failed",
+    "Call to ibv_modify_qp failed with 22 Invalid argument, on dev mlx5_0:1": "nccl-gid-index-wrong",
+    "Call to ibv_modify_qp failed with error Connection timed out errno 110": "rdma-peer-unreachable",
+    "NET/IB : Try selecting NICs of only one link type": "rdma-mixed-link-layers",
+    f"{COMPLETION}error 4, opcode 0, len 0, vendor err 81": "acs-on",
+    f"{COMPLETION}status=12 opcode=0 len=0 vendor err 129 (Recv) hca mlx5_3": "rdma-peer-unreachable",
+    f"{COMPLETION}status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0) vendor_err=129": "rdma-peer-unreachable",
+    f"{COMPLETION}status=10 opcode=0 len=0 vendor err 136": "rdma-transfer-failed",
+    f"{COMPLETION}status=21 opcode=0 len=0 vendor err 0": "rdma-transfer-failed",
+    f"{COMPLETION}error 5, opcode 0, len 0, vendor err 249": "job-failed",
+    "NET/IB : Got async event : local access violation work queue error": "rdma-mtu-mismatch",
+    "NET/IB : mlx5_3:1 Got non-fatal async event: port error(10)": "rdma-link-flapping",
+    "NET/IB : mlx5_3:1 async fatal event: local catastrophic error": "rdma-transfer-failed",
+    "P2P is disabled between NVLINK connected GPUs 1 and 0.": "nvlink-down",
+    "Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 1": "fabric-manager-down",
+    "Cuda failure 802 'system not yet initialized'": "fabric-manager-down",
+    "MNNVL (cliqueSize 8) is available but not working on this system.": "nccl-network-unavailable",
+    "Error : no algorithm/protocol available for function Broadcast": "nccl-bad-value",
+    "Error: network AWS Libfabric not found.": "nccl-network-unavailable",
+    "Cuda failure 2 'out of memory'": "job-out-of-memory",
+    "Cuda failure 'uncorrectable ECC error encountered'": "cuda-error",
+    "Cuda failure 'an illegal memory access was encountered'": "cuda-error",
+    "Call to socket failed : Too many open files": "open-files-limit",
+    GONE: "job-failed",
+    "Something new": "nccl-warning",
+}
+LINES = {
+    "[E312 10:00:00.1 socket.cpp:1011] [c10d] The client socket has timed out after 900s": "rendezvous-failed",
+    "[W socket.cpp:697] [c10d] The IPv4 network addresses of (head, 29500) cannot be retrieved": "rendezvous-failed",
+    "RuntimeError: The server socket has failed to listen on any local network address.": "rendezvous-failed",
+    "DistStoreError: Timed out after 901 seconds waiting for clients. 1/2 clients joined.": "rendezvous-failed",
+    "torch.distributed.DistStoreError: wait timeout after 600000ms, keys: /0": "rendezvous-failed",
+    "RuntimeError: Socket Timeout": "rendezvous-failed",
+    "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError": "rendezvous-failed",
+    "torch.distributed.elastic.rendezvous.api.RendezvousConnectionError: The connection": "rendezvous-failed",
+    "RuntimeError: Gloo connectFullMesh failed with [pair.cc:144] no error": "job-connect-failed",
+    "RuntimeError: [pair.cc:799] connect [10.0.0.9]:4711: Connection refused": "job-connect-failed",
+    "RuntimeError: [pair.cc:799] connect [127.0.1.1]:4711: Connection refused": "hostname-loopback",
+    "RuntimeError: Timed out waiting 1800000ms for recv operation to complete": "collective-timeout",
+    "[F ProcessGroupNCCL.cpp:1224] ProcessGroupNCCL's watchdog got stuck for 480 seconds": "collective-timeout",
+    "RuntimeError: DataLoader worker (pid 77) is killed by signal: Bus error.": "shm-too-small",
+    "RuntimeError: unable to write to file </torch_77_12_0>: No space left on device (28)": "shm-too-small",
+    "RuntimeError: DataLoader worker (pid 77) is killed by signal: Killed.": "dataloader-worker-died",
+    "RuntimeError: DataLoader worker (pid(s) 77, 78) exited unexpectedly": "dataloader-worker-died",
+    "[rank3]: OSError: Caught OSError in DataLoader worker process 2.": "dataloader-worker-died",
+    "RuntimeError: received 0 items of ancdata": "open-files-limit",
+    "    self._semlock = _multiprocessing.SemLock._rebuild(*state)": "remove-ipc",
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB": "job-out-of-memory",
+    "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.": "job-out-of-memory",
+    "E0312 10:00:00 api.py:869] failed (exitcode: -9) local_rank: 2 (pid: 77) of binary: python": "job-out-of-memory",
+    "E0312 10:00:00 api.py:869] failed (exitcode: -11) local_rank: 2 (pid: 77) of binary: python": "job-failed",
+    "slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-12T10:00:00 DUE TO TIME LIMIT ***": "job-failed",
+    "slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-12T10:00:00 DUE TO NODE FAILURE ***": "job-failed",
+    "[rank3]: KeyError: 'labels'": "job-failed",
+}
+CAUSES = {**{warning("gpu02", text, rank=9): cause for text, cause in WARNINGS.items()}, **LINES}
+
+
+def only(text):
+    (finding,) = judged(pasted(text)).problems
+    return finding
+
+
+def waiting(ranks, **options):
+    return "".join(timeout(rank, **options) for rank in ranks)
+
+
+@pytest.mark.parametrize("line", CAUSES, ids=lambda line: line.rpartition("WARN ")[2][:40])
+def test_an_error_gives_its_cause(line):
+    assert only(line).cause == CAUSES[line]
+
+
+def test_every_kind_of_error_has_an_example():
+    seen = {error.kind for error in pasted("\n".join(CAUSES) + "\n" + timeout(0)).cluster.get(JobErrors).errors}
+    assert {name for name, kind in KINDS.items() if kind.role <= Role.PEER} <= seen
+
+
+def test_the_real_error_is_found_behind_its_echoes():
+    echoes = "".join(warning("gpu01", GONE, rank) for rank in range(8)) + waiting(range(8))
+    finding = only(job() + echoes + "[rank11]: torch.OutOfMemoryError: CUDA out of memory.\n")
+    assert (finding.cause, finding.message) == ("job-out-of-memory", "rank 11 on gpu02: a GPU ran out of memory")
+    assert (finding.hosts, finding.involved) == ([], ["gpu02"])
+    assert "16 other error lines" in finding.impact
+
+
+def test_only_the_host_with_the_fault_is_blamed():
+    text = warning("gpu01", f"{COMPLETION}error 12, opcode 0") + warning("gpu02", "Call to ibv_reg_mr failed", 9)
+    finding = only(job() + text)
+    assert (finding.cause, finding.hosts) == ("memlock-limit", ["gpu02"])
+    assert finding.evidence == [f"paste.txt:{job().count(chr(10)) + 4}: Call to ibv_reg_mr failed"]
+
+
+def test_across_files_the_earlier_time_wins():
+    late = "[2026-03-12 10:00:09] gpu01:1:1 [0] init.cc:1 NCCL WARN Cuda failure 2 'out of memory'\n"
+    early = "[2026-03-12 10:00:01] gpu02:1:1 [0] init.cc:1 NCCL WARN Call to ibv_reg_mr failed\n"
+    (finding,) = judged(pasted(a_log=late, b_log=early)).problems
+    assert finding.cause == "memlock-limit"
+    assert finding.evidence[1].startswith("also a.log:1")
+
+
+def test_the_peer_is_named_by_its_address():
+    finding = only(job() + warning("gpu02", f"{COMPLETION}error 12, opcode 0", 9))
+    assert finding.message.endswith("The peer is gpu01")
+    assert (finding.hosts, finding.involved) == ([], ["gpu02", "gpu01"])
+
+
+def test_retries_on_roce_point_to_the_gid_only_where_nccl_does_not_choose_it():
+    error = warning("gpu02", f"{COMPLETION}error 12, opcode 0", 9)
+    assert only(job(link="RoCE", version="2.18.3") + error).cause == "nccl-gid-index-wrong"
+    assert only(job(link="RoCE", version="2.22.3") + error).cause == "rdma-peer-unreachable"
+
+
+def test_a_failed_connection_from_loopback_blames_the_interface():
+    text = info("gpu01", "Bootstrap : Using lo:127.0.0.1<0>") + warning("gpu01", "Connect to 127.0.0.1<1> failed : no")
+    assert only(text).cause == "nccl-interface-unreachable"
+
+
+def test_a_cuda_failure_in_nvls_points_to_fabric_manager():
+    text = warning("gpu01", "Cuda failure 1 'invalid argument'", source="transport/nvls.cc:244")
+    assert only(text).cause == "fabric-manager-down"
+
+
+def test_an_exception_that_the_job_survived_is_no_failure():
+    assert judged(pasted(job() + "requests.exceptions.ConnectionError: retrying\nstep 2\n")).status == "pass"
+
+
+def test_the_rank_that_does_not_report_is_the_one_that_did_not_arrive():
+    finding = only(job() + waiting(set(range(16)) - {11}))
+    assert (finding.cause, finding.hosts) == ("rank-absent", ["gpu02"])
+    assert finding.message.startswith("rank 11 on gpu02 did not arrive at ALLREDUCE number 900")
+
+
+def test_a_whole_host_that_did_not_arrive():
+    assert only(job() + waiting(range(8))).hosts == ["gpu02"]
+
+
+def test_a_rank_that_logged_nothing_is_placed_by_its_neighbours():
+    lines = [line for line in job().splitlines(keepends=True) if ":4011:" not in line]
+    assert only("".join(lines) + waiting(set(range(16)) - {11})).hosts == ["gpu02"]
+
+
+def test_the_last_enqueued_work_tells_where_silence_does_not():
+    status = "[rank{}]:[PG 0 Rank {}] Last enqueued NCCL work: {}, last completed NCCL work: 899\n"
+    text = job() + timeout(0) + status.format(3, 3, 902) + status.format(12, 12, 899)
+    assert only(text).message.startswith("rank 12 on gpu02 did not arrive")
+
+
+@pytest.mark.parametrize("ranks", [range(16), range(2)], ids=["all wait", "the others were killed first"])
+def test_no_rank_is_blamed_without_evidence(ranks):
+    finding = only(job() + waiting(ranks))
+    assert (finding.cause, finding.hosts) == ("collective-timeout", [])
+
+
+def test_a_rank_in_another_call_is_the_programs_fault():
+    finding = only(job() + waiting(range(1, 16)) + timeout(0, operation="BROADCAST"))
+    assert (finding.cause, finding.hosts) == ("nccl-ranks-disagree", [])
+    assert finding.message.startswith("rank 0 on gpu01 called BROADCAST")
+
+
+def test_a_start_that_never_finishes_is_no_pass():
+    text = info("gpu01", "comm 0x1 rank 0 nranks 16 cudaDev 0 nvmlDev 0 busId 18000 commId 0x2 - Init START")
+    assert (only(text).status, only(text).cause) == ("warn", "nccl-start-unfinished")
