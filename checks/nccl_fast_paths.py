@@ -28,7 +28,7 @@ def _turns_off(status: Status, cause: str, setting: Setting, settings: Settings,
     )
 
 
-@check("nccl.rdma-enabled", causes=["nccl-rdma-disabled"], explained_by=[*_PROVEN, "nccl-tcp-fallback"])
+@check("nccl.rdma-enabled", causes=["nccl-rdma-disabled"], explained_by=_PROVEN)
 def rdma_enabled(
     settings: Settings, rdma: Rdma | None, log: NcclLog | None, networks: Mapping[str, Network | None]
 ) -> Findings:
@@ -51,11 +51,7 @@ def rdma_enabled(
         yield ok()
 
 
-@check(
-    "nccl.gpudirect-enabled",
-    causes=["nccl-gpudirect-disabled"],
-    explained_by=[*_PROVEN, "nccl-rdma-disabled", "gdr-off"],
-)
+@check("nccl.gpudirect-enabled", causes=["nccl-gpudirect-disabled"], explained_by=[*_PROVEN, "nccl-rdma-disabled"])
 def gpudirect_enabled(settings: Settings, rdma: Rdma | None, networks: Mapping[str, Network | None]) -> Findings:
     """No setting turns GPUDirect RDMA off."""
     rails, level = compute_ports(rdma), settings.get("NCCL_NET_GDR_LEVEL")
@@ -74,7 +70,7 @@ def gpudirect_enabled(settings: Settings, rdma: Rdma | None, networks: Mapping[s
         yield ok()
 
 
-@check("nccl.p2p-enabled", causes=["nccl-p2p-disabled"], explained_by=[*_PROVEN, "nccl-shm-on-nvlink"])
+@check("nccl.p2p-enabled", causes=["nccl-p2p-disabled"], explained_by=_PROVEN)
 def p2p_enabled(settings: Settings, gpus: Gpus | None, topology: Topology | None) -> Findings:
     """No setting keeps NCCL off NVLink."""
     switch = settings.get("NCCL_P2P_DISABLE") if number(settings, "NCCL_P2P_DISABLE") == 1 else None
