@@ -19,6 +19,8 @@ def without_echoes(findings: Sequence[Finding], checks: Sequence[Check]) -> Iter
         root_of = {host: root for host in hosts if (root := roots.take(found, host, causes))} if causes else {}
         for host, root in root_of.items():
             _add_cost(root, found)
+            if host not in root.hosts and host not in root.involved and set(root.hosts) <= {UNNAMED}:
+                root.involved = [*root.involved, host]
             yield replace(skip(f"follows from {root.cause}", hosts=[host]), check=found.check)
         if not root_of:
             yield found
@@ -37,9 +39,10 @@ class _Roots:
     def take(self, echo: Finding, host: str, causes: Sequence[str]) -> Finding | None:
         """The finding that `echo` gives way to on this host. Of two that explain each other, one stays."""
         for cause in causes:
-            for root in self._by_cause.get((cause, host), ()):
-                while (id(root), host) in self._gave_way:
-                    root = self._gave_way[id(root), host]
+            # A paste that names no host is taken to be of the hosts in the log beside it.
+            for root in self._by_cause.get((cause, host)) or self._by_cause.get((cause, UNNAMED), ()):
+                while further := self._gave_way.get((id(root), host)) or self._gave_way.get((id(root), UNNAMED)):
+                    root = further
                 if root.check != echo.check and SEVERITY[root.status] >= SEVERITY[echo.status]:
                     for named in [host] if echo.hosts else echo.involved or [host]:
                         self._gave_way[id(echo), named] = root
