@@ -4,13 +4,15 @@ import shlex
 from collections.abc import Iterator, Mapping
 from statistics import median
 
-from nodecheck.checking import HOSTS, Findings, check, fail, finding, ok, skip, unknown
+from nodecheck.checking import HOSTS, Findings, check, fail, finding, ok, skip, unknown, warn
 from nodecheck.knowledge.hardware import hardware_of
 from nodecheck.knowledge.isolation import SLOW, Standing, Subject, assess, typical_pair
 from nodecheck.knowledge.results import account, expected_of, measurement, outcome, rate, remedy
 from nodecheck.model import Finding, Note
+from nodecheck.node.facts.collective import Collectives
 from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.groups import Breakdowns, Pairs, Rails, Ranks, Result
+from nodecheck.node.facts.net import Network
 from nodecheck.node.facts.pci import Pci
 from nodecheck.node.facts.rdma import Rdma
 from nodecheck.node.facts.shape import Expected
@@ -21,6 +23,7 @@ _BROKEN_PATHS = ["gpudirect-broken", "p2p-broken", "nvls-broken", "rdma-broken"]
 _SLOW_PARTS = ["rdma-port-down", "rdma-port-init", "rdma-link-slow", "rdma-ports-missing", "pcie-link-degraded"]
 _SLOW_PARTS += ["gpu-lost", "nvlink-down", "nvlink-slow", "allreduce-slow-in-host"]
 _FATAL = ["fabric-manager-down", "gpu-compute-mode", "nccl-bad-value", "nccl-version-differs", "nccl-gid-index-wrong"]
+_FATAL += ["shm-too-small", "memlock-limit", "nccl-transport-differs", "nccl-settings-differ"]
 _FATAL += ["host-lost", "nccl-interface-absent", "nccl-hostid-clash", "rdma-mixed-link-layers", "roce-gid-missing"]
 _JOB_DIES = "the job would do the same in its first collective"
 _LOOK_AT_THE_LOG = "Run the job there with NCCL_DEBUG=INFO, and give its output to: nodecheck diagnose"
@@ -182,6 +185,32 @@ def none_breaks_down(breakdowns: Breakdowns) -> Findings:
         )
     yield from map(_once, breakdowns.once)
     yield ok() if breakdowns.finished else skip("none ran")
+
+
+@check("allreduce.together", causes=["path-slow"], explained_by=["allreduce-slow", *_PROVEN])
+def together(
+    found: Pairs, collectives: Collectives, networks: Mapping[str, Network | None], *, share: float = 0.5
+) -> Findings:
+    """All healthy hosts together keep up with their pairs."""
+    usual = typical_pair(assess(found.hosts, found.results))
+    whole = next((run for run in collectives.runs if len(run.hosts) > 2), None)
+    if usual is None or whole is None:
+        yield skip("it needs three healthy hosts")
+        return
+    machines = {network.boot_id if (network := networks.get(host)) else host for host in whole.hosts}
+    busbw = whole.points[-1].busbw
+    if len(machines) < len(whole.hosts):
+        yield skip("the hosts share a machine, and so its processors")
+    elif busbw < share * usual.busbw:
+        yield warn(
+            "path-slow",
+            f"all_reduce over {len(whole.hosts)} hosts reaches {rate(busbw)}; their pairs reach {rate(usual.busbw)}",
+            impact="a path that no pair took is slow, or the switches cannot carry all hosts at once",
+            advice=f"Try more pairs: nodecheck run -w {HOSTS} --level deep",
+            involved=whole.hosts,
+        )
+    else:
+        yield ok(hosts=whole.hosts)
 
 
 @check("allreduce.rails", causes=["rail-slow"], explained_by=_SLOW_PARTS)

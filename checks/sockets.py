@@ -26,7 +26,7 @@ _HANGS = "the job would hang or fail as its ranks connect"
 @check(
     "net.sockets",
     causes=[*ADDRESS_CAUSES, "ports-blocked", "mtu-black-hole", "net-no-route"],
-    explained_by=["host-lost"],
+    explained_by=["host-lost", *ADDRESS_CAUSES],
 )
 def sockets(found: Sockets, networks: Mapping[str, Network | None], trials: Trials | None) -> Findings:
     """The hosts reach each other both ways, on any port and with full-size packets."""
@@ -63,9 +63,9 @@ def _wrong_address(fault: Fault, found: Sockets, network: Network | None, cure: 
             advice = "Put the hosts on one network: docker run --network host, or the provider's private network."
     return fail(
         fault.cause,
-        message,
+        message + (f"; {cure.change}, all_reduce {outcome(cure.result)}" if cure else ""),
         subject=variable if listener.setting else listener.interface,
-        impact=_HANGS + (f"; {cure.change}, all_reduce {outcome(cure.result)}" if cure else ""),
+        impact=_HANGS,
         advice=advice,
         evidence=[_account(attempt, found) for attempt in fault.attempts],
         hosts=fault.hosts,

@@ -68,7 +68,11 @@ def _cures(inquiries: list[Inquiry], kinds: Mapping[str, object]) -> Iterator[tu
 
 def _proof(inquiry: Inquiry, cure: Trial, cause: str, serious: bool, impact: str, advice: str) -> Finding:
     before = max(inquiry.before, key=lambda result: result.busbw)
-    how = f" ({before.transport})" if before.transport and before.transport != cure.result.transport else ""
+    how = (
+        f" {before.transport.partition(' ')[2]}"
+        if before.transport and before.transport != cure.result.transport
+        else ""
+    )
     short = f" of {figure(inquiry.expected)} expected" if inquiry.expected and before.busbw else ""
     return finding(
         "fail" if serious else "warn",
