@@ -76,6 +76,8 @@ def subjects_of(devices: Iterable[PciDevice], gpus: Gpus | None) -> str:
 
 def behind(device: PciDevice, tree: Tree) -> list[PciDevice]:
     """The GPUs and RDMA adapters whose way to the root passes a device, or starts at it."""
+    if device.carries_jobs and tree.get(device.address) is device:
+        return [device]
     ends = (end for end in tree.devices.values() if end.carries_jobs)
     return [end for end in ends if any(step is device for step in tree.path(end))]
 
