@@ -140,7 +140,7 @@ def pinned_by_import(settings: Settings, cpus: Cpus | None, torch: Torch | None,
     elif binders and (cpus is None or len(id_set(cpus.mask)) > 1):
         message = f"{named} makes `import torch` pin each rank to one core"
     if not message:
-        yield ok() if cpus or torch else skip(NOT_SHOWN)
+        yield ok("" if torch else "no setting pins the job to one core") if cpus or torch else skip(NOT_SHOWN)
         return
     restore = "Restore it: mask = os.sched_getaffinity(0); import torch; os.sched_setaffinity(0, mask)"
     yield warn(

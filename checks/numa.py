@@ -16,13 +16,15 @@ from nodecheck.node.facts.shape import Shape
 from nodecheck.words import count, fold
 
 NO_GPU = "no GPU"
+CORES_A_RANK = 8  # a start, where nothing says how many the job needs
 
 
 @check("numa.binding", causes=["cpu-binding"], explained_by=["workers-starved", "slow-rank", "import-pins-cpu"])
 def binding(cpus: Cpus, job: Job | None) -> Findings:
     """No launcher or wrapper confines the job to one core, or to a part of its allocation."""
     allowed, host = len(id_set(cpus.mask)), len(id_set(cpus.online))
-    wanted = cpus.allocated if cpus.allocated and cpus.allocated > allowed else min(host, 8)
+    spare = not job and not cpus.is_one_task_of_several and (cpus.allocated or 0) > allowed
+    wanted = (spare and cpus.allocated) or CORES_A_RANK
     advice = more_cores(cpus.launcher, wanted, cpus.mask, cpus) if allowed < host or job else None
     impact = "the rank, its loader workers and NCCL's threads take turns there, while other cores idle"
     if cpus.mask is None:
@@ -31,7 +33,7 @@ def binding(cpus: Cpus, job: Job | None) -> Findings:
         message = f"{rank_label(bound)} may run on only one core{' each' * (len(bound) > 1)}, of {host} CPUs"
         yield warn("cpu-binding", message, subject=rank_label(bound), impact=impact, advice=advice)
     elif not job and (is_one_core(cpus.mask, cpus) or _wastes_allocation(cpus)):
-        whole = f"the {cpus.allocated} that Slurm allocated" if wanted == cpus.allocated else f"the host's {host}"
+        whole = f"the {cpus.allocated} that Slurm allocated" if spare else f"the host's {host}"
         message = f"{cpus.launcher or 'the CPU mask'} binds the job to {count(allowed, 'CPU')} of {whole}"
         yield warn("cpu-binding", message, impact=impact, advice=advice, evidence=[f"CPU mask {cpus.mask}"])
     else:

@@ -85,7 +85,8 @@ class Seat:
         worker = self.worker
         if self.fed and (self.alone or not worker or load(worker) < NEVER_IDLE or self.waiting < 0.15):
             return Limit.WAITING if self.spins else Limit.GPU
-        if worker and load(worker) >= SATURATED and (self.busy is not None or self.waiting >= 0.25):
+        held_up = self.busy is not None or self.waiting + self.rank.main.io >= 0.25
+        if worker and load(worker) >= SATURATED and held_up:
             if worker.queued >= 0.3 * load(worker):
                 return Limit.STARVED
             return Limit.STORAGE if worker.io >= worker.cpu else Limit.FEW_WORKERS

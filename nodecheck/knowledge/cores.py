@@ -87,7 +87,7 @@ def why_so_few(cpus: Cpus) -> str:
 def more_cores(launcher: str | None, cores: int, mask: str | None, cpus: Cpus) -> str:
     """How to widen a mask to `cores` CPUs a rank."""
     if launcher:
-        return _MORE_CORES[launcher].format(cores=cores)
+        return _MORE_CORES[launcher].format(cores=min(cores, len(id_set(cpus.online)) or cores))
     if cpus.cpuset and id_set(cpus.cpuset) <= id_set(mask):
         return f"Widen the cpuset where it is set, as in: docker run --cpuset-cpus={cpus.online} ..."
     return (

@@ -98,7 +98,7 @@ def _starved(seat: Seat, cpus: Cpus) -> Remedy:
         advice = more_quota(max(want * here, ceil(2 * rank.quota)))
     elif 0 < len(id_set(rank.mask)) < len(id_set(cpus.online)):
         why = f"it is bound to {'one core, CPU' if is_one_core(rank.mask, cpus) else 'the CPUs'} {rank.mask}"
-        advice = more_cores(rank.launcher, want, rank.mask, cpus)
+        advice = more_cores(rank.launcher, max(want, 2 * len(id_set(rank.mask))), rank.mask, cpus)
     else:
         why = f"more threads want to run than the host has CPUs ({len(id_set(cpus.online)) or 'unknown'})"
         advice = "See what else runs (top), export OMP_NUM_THREADS=1, and make samples cheaper or get more cores."

@@ -12,10 +12,19 @@ if TYPE_CHECKING:
     from nodecheck.node.machine import Machine
     from nodecheck.node.nvml import Device
 
-# Why a thread sleeps, by the kernel function in its `wchan`. Any other is a read, of a socket, a pipe or FUSE.
-_SLEEPS = {"ep_poll": "read", "epoll": "read", "poll": "poll", "futex": "lock", "sleep": "timer", "select": "timer"}
+# Why a thread sleeps, by the kernel function in its `wchan`. Any other is a read, as of a TCP socket or FUSE.
+_SLEEPS = {
+    "ep_poll": "read",
+    "epoll": "read",
+    "poll": "poll",
+    "futex": "lock",
+    "unix_": "neighbour",  # a rank fetches each batch's descriptor over such a socket, from a worker that may be busy
+    "pipe_": "neighbour",
+    "sleep": "timer",
+    "select": "timer",
+}
 # An idle loader worker polls its queue of indices, so it sleeps for any other reason only to fetch a sample.
-WORKER_IO = ("disk", "read", "lock", "timer")
+WORKER_IO = ("disk", "read", "lock", "neighbour", "timer")
 RANK_IO = ("disk", "read")
 
 
@@ -50,7 +59,7 @@ class TimeMeter:
             queued = max(queued, self.states["run"] / sum(self.states.values()) - cpu)
         sleeps = sum(self.states.values()) - self.states["run"]
         each = max(1 - cpu - queued, 0.0) / sleeps if sleeps else 0.0
-        waiting = sum(self.states[state] for state in ("poll", "lock") if state not in io) * each
+        waiting = sum(self.states[state] for state in ("poll", "lock", "neighbour") if state not in io) * each
         blocked = sum(self.states[state] for state in io) * each
         told = self.states["hidden"] <= sleeps / 2
         return Usage(round(cpu, 3), round(queued, 3), round(blocked, 3), round(waiting, 3) if told else None)

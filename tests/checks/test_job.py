@@ -110,6 +110,13 @@ def test_a_main_process_that_blocks_on_a_disk_may_be_writing_a_checkpoint():
     assert (found.cause, "checkpoint" in found.impact) == ("slow-storage", True)
 
 
+def test_a_rank_that_waits_on_its_busy_workers_socket_is_not_doing_io():
+    machine = servers.laptop()
+    Process(machine, load=Load(0.02, sleep="unix")).add_workers(1, Load(1.0))
+    found = only_problem(machine)
+    assert (found.cause, found.impact) == ("too-few-workers", "the training loop waits 98% of the time")
+
+
 def test_a_job_in_which_all_sleep_gets_both_readings():
     found = only_problem(lone_job(Load(0.02), 4, Load(0.02), busy=2))
     assert found.cause == "job-waits"
@@ -151,6 +158,11 @@ def test_a_quota_that_runs_out_is_named():
 )
 def test_a_rank_on_one_core_gets_the_fix_for_what_bound_it(env, advice):
     assert advice in only_problem(lone_job(Load(0.05), 8, Load(0.11, 0.89), mask="0", env=env)).advice
+
+
+def test_a_starved_rank_without_workers_is_told_to_take_more_cores_than_it_has():
+    machine = lone_job(Load(0.5, 0.5), mask="0", env={"SLURM_STEP_ID": 0, "SLURM_PROCID": 0})
+    assert "--cpus-per-task=2 " in only_problem(machine).advice
 
 
 def test_a_rank_on_one_core_is_named_even_while_its_gpu_is_busy():

@@ -13,7 +13,14 @@ from nodecheck.node import inside, probes, watcher
 from nodecheck.session.calls import Call, return_type
 from nodecheck.watch import watch
 
-SLEEPS = {"poll": "do_poll", "lock": "futex_wait", "timer": "hrtimer_nanosleep", "socket": "sk_wait_data", None: "0"}
+SLEEPS = {
+    "poll": "do_poll",
+    "unix": "unix_stream_read_generic",
+    "lock": "futex_wait",
+    "timer": "hrtimer_nanosleep",
+    "socket": "sk_wait_data",
+    None: "0",
+}
 CUDA_THREADS = ("cuda00001400006", "cuda-EvtHandlr", "pt_autograd_0")
 LIMITS = "Max stack size 8388608 unlimited bytes\nMax open files 131072 1048576 files\nMax locked memory {0} {0} bytes"
 
