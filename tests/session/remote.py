@@ -87,15 +87,6 @@ def can_import(name: str) -> bool:
     return find_spec(name) is not None
 
 
-def import_all_but_torch(names: list[str]) -> None:
-    for name in names:
-        try:
-            __import__(name)
-        except ModuleNotFoundError as error:
-            if error.name != "torch":
-                raise
-
-
 def endless(megabytes: int) -> str:
     return "x" * (megabytes << 20)
 

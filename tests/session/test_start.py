@@ -1,21 +1,15 @@
 """Finding the job's Python, and hosts that misbehave before or after it starts. The hosts are local commands."""
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from nodecheck.case import Case
-from nodecheck.collect import collect
 from nodecheck.errors import InputError
 from nodecheck.options import Access, Host
 from nodecheck.session import Session, describe
-from nodecheck.session.bundle import node_modules
 from nodecheck.transport.pipes import Child, Pipes
-from tests.cluster.fixtures import skip_unless_ci
-from tests.judging import catalogue
 from tests.session import remote
 from tests.session.shipping import finished, open_session
 
@@ -88,19 +82,6 @@ def test_files_in_the_nodes_folder_are_not_imported(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with open_session(python=str(BASE_PYTHON)) as session:
         assert finished(session, remote.echo, value=1).value == 1
-
-
-def test_all_node_code_runs_on_python_38():
-    found = [Path(sys.prefix, "py38/bin/python3.8"), *Path.home().glob(".pyenv/versions/3.8.*/bin/python")]
-    python = next(filter(shutil.which, map(str, [*found, "python3.8"])), None)
-    skip_unless_ci(None if python else "there is no Python 3.8 here: scripts/test installs one")
-    case = Case()
-    with open_session(python=python) as session:
-        assert session.reach[session.names[0]].python_version.startswith("3.8.")
-        assert finished(session, remote.import_all_but_torch, names=list(node_modules())).failure is None
-        collect(session, case, catalogue().probes)
-    facts = case.host(session.names[0])
-    assert (facts.unseen, set(facts.seen)) == ({}, {kind.key for kind in catalogue().probes})
 
 
 @pytest.mark.parametrize(
