@@ -81,10 +81,11 @@ def srun_command(nodes: Sequence[str], devices: str = "") -> list[str]:
 
 def srun_environment(environment: Mapping[str, str], nodes: int) -> dict[str, str]:
     """Where the job has one task a node, ours is bound exactly as that one. Else it stands for all of them."""
+    kept = {name: value for name, value in environment.items() if not _LAYOUT.fullmatch(name)}
+    # Even with --no-kill, srun ends the step when one node's connection breaks, unless this is set to anything
+    # (step_launch_notify_io_failure). Without --pty it has no other effect.
+    kept["SLURM_PTY_PORT"] = "0"
     tasks = environment.get("SLURM_NTASKS", "")
-    stands_for_many = tasks.isdigit() and int(tasks) > nodes
-    return {
-        name: value
-        for name, value in environment.items()
-        if not (_LAYOUT.fullmatch(name) or (stands_for_many and _SHARE.fullmatch(name)))
-    }
+    if not tasks.isdigit() or int(tasks) <= nodes:
+        return kept
+    return {name: value for name, value in kept.items() if not _SHARE.fullmatch(name)} | {"SLURM_CPU_BIND": "none"}

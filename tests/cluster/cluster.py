@@ -62,7 +62,8 @@ class Run:
         return {(finding["cause"], host) for finding in self.findings for host in finding["hosts"] or [""]}
 
     def __repr__(self) -> str:
-        lines = [f"{f['status']} {f['cause']} {f['hosts']} {f['message']}" for f in self.findings]
+        findings = self.findings if self.stdout else []
+        lines = [f"{f['status']} {f['cause']} {f['hosts']} {f['message']} {f['evidence']}" for f in findings]
         return "\n".join([f"exit status {self.status}", *lines, self.stderr])
 
 
@@ -127,7 +128,8 @@ class Cluster:
 
         def look() -> dict[str, list[str]]:
             found = {host.name: [*host.processes().values(), *host.files()] for host in self if host.alive}
-            found[self.controller.name] = list(self.controller.processes().values())
+            started = self.controller.processes().values()
+            found[self.controller.name] = [line for line in started if not line.endswith("slurmscriptd")]
             return {name: left for name, left in found.items() if left}
 
         with contextlib.suppress(TimeoutError):

@@ -17,12 +17,14 @@ _PRIVATE = ("/etc", "/run")
 _NOT_INHERITED = ("NCCL_", "TORCH_NCCL_", "GLOO_", "SLURM_", "SSH_", "XDG_", "VIRTUAL_ENV", "CONDA_", "TMPDIR")
 
 
-def wait_until(condition: Callable[[], object], what: str, seconds: float = 30) -> None:
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 30):
+    """The first true value of `condition`."""
     deadline = time.monotonic() + seconds
-    while not condition():
+    while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
         time.sleep(0.02)
+    return value
 
 
 class Machine:

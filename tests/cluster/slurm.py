@@ -1,6 +1,7 @@
 """Real slurmctld and slurmd on the test cluster."""
 
 import os
+import stat
 
 from tests.cluster.cluster import Cluster
 from tests.cluster.machine import Machine, wait_until
@@ -26,16 +27,20 @@ _SETTINGS = {
 }
 
 
-def start_slurm(cluster: Cluster, **settings: object) -> None:
-    """One partition of all hosts, each with this machine's CPUs. `settings` go into slurm.conf."""
+def start_slurm(cluster: Cluster, gpus: int = 0, **settings: object) -> None:
+    """One partition of all hosts, each with this machine's CPUs and stand-in GPUs. `settings` go into slurm.conf."""
     shape = cluster.hosts[0].run(["slurmd", "-C"]).stdout.splitlines()[0].split(maxsplit=1)[1]
     lines = [f"{key}={value}" for key, value in (_SETTINGS | settings).items()]
-    lines += [f"NodeName={','.join(cluster.names)} {shape}", "PartitionName=all Nodes=ALL Default=YES"]
+    lines += [f"NodeName={','.join(cluster.names)} {shape}" + f" Gres=gpu:{gpus}" * bool(gpus)]
+    lines += ["GresTypes=gpu", "PartitionName=all Nodes=ALL Default=YES"]
     key = os.urandom(32).hex()
 
     def start(machine: Machine, daemon: str) -> None:
         machine.write("/etc/slurm/slurm.conf", "\n".join(lines) + "\n")
         machine.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n")  # v2 would need systemd
+        for number in range(gpus):
+            os.mknod(machine.path(f"/run/gpu{number}"), stat.S_IFCHR, os.stat(os.devnull).st_rdev)
+        machine.write("/etc/slurm/gres.conf", "".join(f"Name=gpu File=/run/gpu{n}\n" for n in range(gpus)))
         machine.write("/run/munge/key", key, 0o600)
         machine.path("/run/slurm").mkdir()
         files = {"key": "/run/munge/key", "pid": "/run/munged.pid", "log": "/run/munge/log", "seed": "/run/munge/seed"}
