@@ -65,13 +65,13 @@ def _failure(
     first = first_real(job.errors)
     if first is None:
         return None
-    if first.kind == "timeout" and (stall := stall_of(job)):
+    if first.kind in ("timeout", "gloo-timeout") and (stall := stall_of(job)):
         return _stalled(stall, job, first)
     kind = _refined(KINDS[first.kind], job, logs.get(first.host or ""), settings.get(first.host or ""))
     alike = [error for error in job.errors if error.kind == first.kind]
     hosts = [error.host for error in alike if error.host]
     if kind.role is Role.ECHO:
-        return _only_echoes(first, kind, hosts, logs)
+        return _only_echoes(job, first, hosts, logs)
     ranks = sorted({rank for error in alike for rank in error.ranks})
     peer = peer_of(first)
     peers = [host for host, log in logs.items() if peer and log and (log.bootstrap or "").endswith(f":{peer}")]
@@ -134,13 +134,23 @@ def _set_aside(job: JobErrors, first: Error) -> str | None:
     return f"this is the first real error; {count(echoes, 'other error line')} can follow from it" if echoes else None
 
 
-def _only_echoes(first: Error, kind: Kind, loud: list[str], logs: Mapping[str, NcclLog | None]) -> Finding:
+def _only_echoes(job: JobErrors, first: Error, loud: list[str], logs: Mapping[str, NcclLog | None]) -> Finding:
     quiet = [host for host in logs if host and loud and host not in loud] if first.kind == "peer-gone" else []
-    suspect = f". {fold(quiet)} logged no error, so look there first" if 0 < len(quiet) <= len(loud) else ""
-    return fail(
+    left = next((error for error in job.errors if error.kind == "exit" and error.ranks), None)
+    if 0 < len(quiet) <= len(loud):
+        lead = f". {fold(quiet)} logged no error, so look there first"
+    else:
+        lead = f". The launcher saw {ranks_on(left.ranks, hosts_of(left.ranks, job))} leave first" if left else ""
+    # Ranks that finish at different times also log that a peer has gone.
+    fatal = any(
+        KINDS[error.kind].role is Role.ECHO and (error.kind != "peer-gone" or "rror" in error.text)
+        for error in job.errors
+    )
+    return finding(
+        "fail" if fatal else "warn",
         "job-failed",
-        f"{kind.meaning or 'the job failed'}, and the error that began it is not in this log",
-        impact=f"the lines{f' of {fold(loud)}' if loud else ''} only echo a failure elsewhere{suspect}",
+        f"{KINDS[first.kind].meaning or 'the job failed'}, and this log does not say why",
+        impact=f"the lines{f' of {fold(loud)}' if loud else ''} only echo an end or a failure elsewhere{lead}",
         advice="Run again with NCCL_DEBUG=INFO, and give nodecheck the logs of all hosts, with their kernel logs.",
         evidence=[_quote(first)],
         involved=[*loud, *quiet],

@@ -14,6 +14,7 @@ from nodecheck.node.facts.nccl_log import NcclLog
 from nodecheck.words import count
 
 _USUAL_PORTS = {"V100": (4, 100), "A100": (8, 200), "A800": (8, 200)}  # as their DGX has; later ones 8 x 400
+_MANY = 1000  # hosts, where busbw / algbw is too near 2 to count them. Their number does not change a ring
 _EFA_PORTS = {"V100": (1, 100), "A100": (4, 100)}  # later ones 32 x 100
 
 
@@ -53,7 +54,7 @@ def appraise(run: Run, inventory: Inventory, logs: Mapping[str, NcclLog | None])
     run = replace(run, ranks=run.ranks or (log.ranks if log else None))
     hardware = inventory.of_all(hosts, run.gpu)
     said = inventory.described.nodes if inventory.described else None
-    nodes = run.nodes or inventory.expected.nodes or (log and log.nodes) or _nodes_of(run, hardware[0], said)
+    nodes = run.nodes or inventory.expected.nodes or (log and log.nodes) or _nodes_of(run, point, hardware[0], said)
     unknown = Expectation(None, "the number of hosts is not known")
     found = Appraisal(run, point, hosts, nodes, hardware[0], unknown, log=log, only_two=len(logs) == len(hosts) == 2)
     if run.backend != "nccl":
@@ -71,11 +72,13 @@ def appraise(run: Run, inventory: Inventory, logs: Mapping[str, NcclLog | None])
     return replace(found, assumed="one host") if one_host_is_a_guess else found
 
 
-def _nodes_of(run: Run, hardware: Hardware, said: int | None) -> int | None:
+def _nodes_of(run: Run, point: Point, hardware: Hardware, said: int | None) -> int | None:
     if said and (run.ranks or said) % said == 0 and (run.ranks or said) <= 8 * said:
         return said
     usual = 4 if hardware.model and hardware.model.pcie_generation is None else 8
-    return -(-run.ranks // (hardware.gpus or usual)) if run.ranks else None
+    if run.ranks:
+        return -(-run.ranks // (hardware.gpus or usual))
+    return _MANY if run.collective == "all_reduce" and point.algbw and point.busbw > 1.95 * point.algbw > 2 else None
 
 
 def _with(found: Appraisal, hardware: Hardware, assumed: str | None = None) -> Appraisal:
@@ -106,7 +109,11 @@ def _usual(found: Appraisal) -> Iterator[Hardware]:
         gbps = 100 if log and log.adapters and log.adapters[0].name.startswith("hfi") else gbps  # Omni-Path
         listed = len(adapter_names(log.adapters)) if log and len(log.adapters) > 1 else nics  # one may be the fault
         usual = replace(
-            known, model=model, nics=known.nics or min(listed, nics), nic_gbps=known.nic_gbps or gbps, virtual=efa
+            known,
+            model=model,
+            nics=known.nics or min(listed, nics),
+            nic_gbps=known.nic_gbps or gbps,
+            virtual=efa or known.virtual,
         )
         yield usual
         if model.family == "A100" and not (known.model or known.nics or log):
@@ -121,4 +128,4 @@ def _words(found: Appraisal, hardware: Hardware) -> str:
     nodes, ranks = found.nodes or 1, found.run.ranks
     gpus = f"{max(1, ranks // nodes) if ranks else hardware.gpus or 8} {hardware.model.name if hardware.model else ''}"
     ports = f", each with {hardware.nics} x {hardware.nic_gbps:g} Gb/s" if nodes > 1 and hardware.nic_gbps else ""
-    return f"{count(nodes, 'host')} of {gpus}{ports}"
+    return f"{'many hosts' if nodes == _MANY else count(nodes, 'host')} of {gpus}{ports}"

@@ -75,6 +75,12 @@ _KINDS = (
         r"|c10d.{0,200}(?:Address family not supported|The IPv6 network)",
         meaning="c10d's complaints of a client's host name or of IPv6 are harmless: it goes on by IPv4 address.",
     ),
+    Kind(
+        "shutdown",
+        Role.HARMLESS,
+        r"has failed to shutdown the rendezvous|\[Service thread\] Accept failed",
+        meaning="`failed to shutdown the rendezvous` and `Accept failed` come as ranks leave at different times.",
+    ),
     Kind("launcher-summary", Role.HARMLESS, r"^ {0,8}(?:host +: \S+$|rank +: \d+ \(local_rank)"),
     Kind(
         "timeout",
@@ -323,7 +329,7 @@ _KINDS = (
     Kind(
         "out-of-memory",
         Role.ROOT,
-        r"(?:CUDA|Cuda).{0,30}out of memory|Failed to CUDA (?:calloc|malloc)",
+        r"(?:Error|WARN|what\(\)).{0,60}(?:CUDA|Cuda).{0,30}out of memory|Failed to CUDA (?:calloc|malloc)",
         "job-out-of-memory",
         "a GPU ran out of memory",
         "Lower the batch, or find what else holds that GPU: nvidia-smi",
@@ -391,7 +397,7 @@ _KINDS = (
         "ranks-missing",
         Role.PEER,
         r"waiting for clients\. \d+/\d+ clients joined|RendezvousTimeoutError|wait timeout after \d+ms, keys"
-        r"|Error: Socket Timeout|store based barrier|got error: Socket Timeout",
+        r"|Error: Socket Timeout|Timed out .{0,40}store based barrier|got error: Socket Timeout",
         "rendezvous-failed",
         "not all ranks came to the rendezvous",
         f"Check that --nnodes is the number of nodes that started. {_RENDEZVOUS}",
@@ -472,15 +478,17 @@ _KINDS = (
     Kind(
         "peer-gone",
         Role.ECHO,
-        r"Connection (?:closed|reset) by (?:remote )?peer|Failed to recv, got \d+ bytes|remote process exited"
+        r"Connection closed by (?:remote )?peer|Failed to recv, got \d+ bytes|remote process exited"
+        r"|(?:WARN|gloo|c10d|Dist\w+Error:|RuntimeError:).{0,200}Connection reset by peer"
         r"|Socket recv failed|Call to recv .{0,80}failed|(?:recv|send)\w+ failed on SocketImpl|dump signal from",
         meaning="a peer went away",
     ),
     Kind(
         "generic",
         Role.ECHO,
-        r"NCCL error|NCCL: unhandled|nccl[A-Z]\w+(?:Error|Usage|Argument): |Test NCCL failure|ChildFailedError"
-        r"|Some NCCL operations have failed|NCCL communicator was aborted|Dist(?:Backend|Network|Store)Error"
+        r"NCCL error(?: in)?: |NCCL: unhandled|nccl[A-Z]\w+(?:Error|Usage|Argument): |Test NCCL failure"
+        r"|ChildFailedError|Some NCCL operations have failed|NCCL communicator was aborted"
+        r"|Dist(?:Backend|Network|Store)Error"
         r"|WARN \[(?:Service thread|Proxy \w+)|SignalException|Rendezvous\w+Error|Got CQE with error",
         meaning="NCCL or the launcher gave only a general error",
     ),

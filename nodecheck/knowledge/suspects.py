@@ -78,4 +78,4 @@ def _options(found: Appraisal) -> str:
     hardware = found.hardware
     gpu = f"--gpu {hardware.model.family} " if hardware.model else ""
     nics = f" --nics {hardware.nics}x{hardware.nic_gbps:g}" if found.nodes != 1 and hardware.nic_gbps else ""
-    return f"{gpu}--nodes {found.nodes}{nics}"
+    return f"{gpu}--nodes {found.nodes if found.run.ranks else 'N'}{nics}"

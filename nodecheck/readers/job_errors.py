@@ -33,7 +33,9 @@ _WORK = re.compile(
 )
 _ENQUEUED = re.compile(r"ast enqueued (?:NCCL )?work: (\d{1,12})")
 _GROUP = re.compile(r"\[PG (?:ID )?(\d{1,6})")
-_SUMMARY = re.compile(r"(host|rank) +: ([\w.-]{1,80})")  # torchrun's table of failures
+_GLOO_WAIT = re.compile(r"Timed out waiting (\d{1,12})ms")
+_SUMMARY_HOST = re.compile(r"host +: ([\w.-]{1,80})")
+_SUMMARY_RANK = re.compile(r"rank +: (\d{1,6}) \((local_rank: \d{1,3})")
 _LOGGER = re.compile(r"^\s*(?:\[[EWF]\d{0,4} [^\]]{0,80}\] ?|what\(\): +|\[PG [^\]]{0,80}\] +|\[Rank \d+\] )+")
 
 
@@ -59,7 +61,6 @@ class _Seen:
     """Errors of one kind from one source."""
 
     error: Error
-    file: str
     process: Process | None = None
     task: str | None = None
 
@@ -70,6 +71,7 @@ class ErrorReader:
     _seen: dict[tuple[object, ...], _Seen] = field(default_factory=dict)
     _job: JobErrors = field(default_factory=JobErrors)
     _waits: dict[int, Wait] = field(default_factory=dict)
+    _exits: dict[str, list[_Seen]] = field(default_factory=dict)
     _summary_host: str | None = None
 
     def read(self, kind: Kind, line: bytes, file: str, number: int) -> None:
@@ -84,7 +86,7 @@ class ErrorReader:
         text = decoded(line[:_LONGEST])
         rank = next((int(found[1]) for pattern in _RANKS if (found := pattern.search(text))), None)
         if kind.name == "launcher-summary":
-            self._read_summary(text)
+            self._read_summary(text, file)
             return
         if rank is not None:
             self._read_watchdog(rank, text, f"{file}:{number}")
@@ -114,19 +116,27 @@ class ErrorReader:
             text = " ".join(_LOGGER.sub("", _message(line).rpartition("NCCL WARN ")[2]).split())[:300]
             ranks = [] if rank is None else [rank]
             error = Error(kind.name, text, host, ranks, time=_time(decoded(line[:200])), at=f"{file}:{number}")
-            self._seen[key] = _Seen(error, file, process, task)
+            self._seen[key] = _Seen(error, process, task)
+            if kind.name.startswith("exit"):
+                self._exits.setdefault(file, []).append(self._seen[key])
 
-    def _read_summary(self, text: str) -> None:
-        if found := _SUMMARY.search(text):
-            if found[1] == "host":
-                self._summary_host = found[2]
-            elif self._summary_host and found[2].isdecimal() and len(found[2]) < 7:
-                self._job.host_of_rank[int(found[2])], self._summary_host = self._summary_host, None
+    def _read_summary(self, text: str, file: str) -> None:
+        """torchrun names a rank that left by its local rank, and only later by its rank and host."""
+        if host := _SUMMARY_HOST.search(text):
+            self._summary_host = host[1]
+        elif self._summary_host and (found := _SUMMARY_RANK.search(text)):
+            self._job.host_of_rank[int(found[1])], self._summary_host = self._summary_host, None
+            for seen in self._exits.get(file, ()):
+                if not seen.error.ranks and f"{found[2]} " in seen.error.text:
+                    seen.error.ranks = [int(found[1])]
 
     def _read_watchdog(self, rank: int, text: str, at: str) -> None:
-        if rank not in self._waits and len(self._waits) < _MOST and (work := _WORK.search(text)):
-            sequence, elements = (int(number) if number else None for number in (work[1], work[3]))
-            self._waits[rank] = Wait(rank, sequence, work[2], elements, int(work[4]) / 1000, at=at)
+        if rank not in self._waits and len(self._waits) < _MOST:
+            if work := _WORK.search(text):
+                sequence, elements = (int(number) if number else None for number in (work[1], work[3]))
+                self._waits[rank] = Wait(rank, sequence, work[2], elements, int(work[4]) / 1000, at=at)
+            elif gloo := _GLOO_WAIT.search(text):
+                self._waits[rank] = Wait(rank, operation="a gloo collective", seconds=int(gloo[1]) / 1000, at=at)
         group = _GROUP.search(text)
         if group and group[1] != "0":
             if rank in self._waits and "watchdog" in text:
@@ -143,6 +153,7 @@ class ErrorReader:
             if ranks == job.world:
                 rank_of.setdefault((host, pid), []).append(rank)
                 job.host_of_rank[rank] = info.host(host)
+        heard = set(job.host_of_rank)
         job.host_of_rank = {rank: host for rank, host in sorted(job.host_of_rank.items()) if real_host(host)}
         host_of_task = {each.task: each.host for each in info.processes.values() if each.task}
         errors: dict[tuple[str, str | None], Error] = {}
@@ -160,7 +171,7 @@ class ErrorReader:
             error.ranks = sorted(set(error.ranks))
         job.versions = info.bare_versions()
         job.errors, job.waits = list(errors.values()), list(self._waits.values())
-        job.heard = sorted({rank for ranks in (*rank_of.values(), *(e.ranks for e in job.errors)) for rank in ranks})
+        job.heard = sorted(heard.union(*(error.ranks for error in job.errors)))
         return job
 
 

@@ -5,7 +5,7 @@ by their names.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -95,10 +95,10 @@ def _name_hosts(pieces: Sequence[Piece], known: Collection[str]) -> None:
         piece.host = short_name(piece.host, known) or _known_in_path(piece.file, known)
     files = defaultdict(set)
     for piece in pieces:
-        if not piece.of_the_job or piece.host or _HOST_NAME.fullmatch(_mark(piece.file)):
+        if not piece.of_the_job or piece.host or _is_host_name(_mark(piece.file)):
             files[piece.kind].add(piece.file)
     rivals = [piece for piece in pieces if not piece.host and piece.file in files[piece.kind] != {piece.file}]
-    names = _names_of_files(rivals)
+    names = {**_series(pieces), **_names_of_files(rivals)}
     for piece in pieces:
         piece.host = piece.host or names.get(piece.file) or names.get(_mark(piece.file), UNNAMED)
 
@@ -121,6 +121,17 @@ def _mark(file: str) -> str:
     return _TOPICS.sub("", path.name).strip("-_. ") or path.parent.name or path.stem
 
 
+def _series(pieces: Sequence[Piece]) -> dict[str, str]:
+    """`gpu01.txt` and `gpu02.txt` are two hosts, whatever each holds."""
+    marks = {mark for piece in pieces if not piece.host and _is_host_name(mark := _mark(piece.file))}
+    stems = Counter(re.sub(r"\d+", "", mark) for mark in marks)
+    return {mark: mark for mark in marks if stems[re.sub(r"\d+", "", mark)] > 1}
+
+
+def _is_host_name(mark: str) -> bool:
+    return _HOST_NAME.fullmatch(mark) is not None and not model_of(mark)
+
+
 def _names_of_files(rivals: Sequence[Piece]) -> dict[str, str]:
     """By file and by mark. A file that is named after no host stands for its host under its own name."""
     names: dict[str, str] = {}
@@ -130,5 +141,5 @@ def _names_of_files(rivals: Sequence[Piece]) -> dict[str, str]:
         if taken.setdefault((piece.kind, mark), piece.file) != piece.file:
             names[piece.file] = piece.file
         else:
-            names.setdefault(mark, mark if _HOST_NAME.fullmatch(mark) and not model_of(mark) else piece.file)
+            names.setdefault(mark, mark if _is_host_name(mark) else piece.file)
     return names

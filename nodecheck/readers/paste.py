@@ -1,6 +1,5 @@
 """Several files as one case."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
@@ -9,6 +8,7 @@ from nodecheck.catalogue import modules_of
 from nodecheck.errors import InputError
 from nodecheck.node.facts import Fact, HostFact
 from nodecheck.node.facts.collective import Collectives
+from nodecheck.node.facts.paste import Overflow
 from nodecheck.readers import nccl_log
 from nodecheck.readers.dirt import by_host, real_host
 from nodecheck.readers.format import Format, Reading
@@ -70,15 +70,16 @@ class Paste:
 
     def _read_output(self, scan: Scan, known: set[str]) -> Iterator[str]:
         """Take in all of a file but its log lines, and say what was understood: once for hosts that are alike."""
-        alike: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+        alike: dict[str, tuple[str, list[str]]] = {}
         for kind, hosts, reading in _readings(scan, known):
             self._add(kind, hosts, reading)
-            gaps = [reading.partly, "more lines than can be kept" if kind.name in scan.starved else None]
-            words = reading.understood + (f" ({_PARTLY}: {', '.join(filter(None, gaps))})" if any(gaps) else "")
-            of_hosts = any(hosts) and any(isinstance(fact, HostFact) for fact in reading.facts)
-            alike[words, None if of_hosts else reading.start.at] += hosts
-        for (words, at), of in alike.items():
-            yield f"{at or f'{scan.file}, {fold(of)}'}: {words}"
+            if kind.name in scan.windows.starved:
+                merge_into(self._case.cluster, Overflow([scan.file]), None)
+            words = reading.understood + (f" ({_PARTLY}: {reading.partly})" if reading.partly else "")
+            _, of = alike.setdefault(words, (reading.start.at, []))
+            of += filter(None, hosts if any(isinstance(fact, HostFact) for fact in reading.facts) else ())
+        for words, (at, of) in alike.items():
+            yield f"{f'{scan.file}, {fold(of)}' if of else at}: {words}"
 
     def _add(self, kind: Format, hosts: tuple[str, ...], reading: Reading) -> None:
         cluster, start = self._case.cluster, reading.start

@@ -4,33 +4,31 @@ A long log says the same few things with other numbers. So a line is looked at o
 hexadecimal digits, is new or has proved to matter. The rest never leave the C loops of `split` and `map`.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import compress, count
-from typing import NamedTuple
 
 from nodecheck.knowledge.error_kinds import Kind
-from nodecheck.readers.dirt import plain
 from nodecheck.readers.format import Format, Line
 from nodecheck.readers.job_errors import SUSPECT, ErrorReader, classify
 from nodecheck.readers.nccl_info import INFO, InfoReader, is_telling
 from nodecheck.readers.stream import decoded
+from nodecheck.readers.windows import Windows
 
 _DIGITS = b"0123456789abcdef"
 _MOST_SHAPE_BYTES = 1 << 23
 
-_OPENING = 20_000  # lines that are kept whatever they hold: all of any paste
-_BEFORE, _AFTER = 100, 3000  # lines kept around a trigger
-_BUDGET = 50_000  # lines for each format; after that only its triggers' own, and as many again
-_MOST_KEPT_BYTES = 1 << 25
+_RARE = 50  # times that a shape may occur
 
 
-class _Use(NamedTuple):
+@dataclass(slots=True)
+class _Use:
     """What lines of one shape are good for."""
 
     info: bool
     error: Kind | None
     formats: tuple[Format, ...]
+    triggered: int = 0
 
 
 class Scan:
@@ -39,7 +37,7 @@ class Scan:
         self.is_empty = True
         self.is_log = False
         self.triggered: dict[str, Format] = {}
-        self.starved: set[str] = set()  # formats with more lines than could be kept
+        self.windows = Windows()
         self._triggers = [
             (trigger.encode(), max(trigger.split(), key=len).encode(), each)
             for each in formats
@@ -49,11 +47,6 @@ class Scan:
         self._errors = errors
         self._uses: dict[bytes, _Use | None] = {}
         self._shape_bytes = 0
-        self._kept: dict[int, bytes] = {}
-        self._kept_bytes = 0
-        self._spent: Counter[str] = Counter()
-        self._keep_until = _OPENING
-        self._previous: list[bytes] = []
         self._number = 1  # of the next block's first line
 
     def read(self, blocks: Iterable[bytes]) -> None:
@@ -65,7 +58,7 @@ class Scan:
         """The kept lines, without NCCL's log text."""
         return [
             Line(part, number, self.file)
-            for number, line in sorted(self._kept.items())
+            for number, line in sorted(self.windows.lines.items())
             if (text := self._info.without_log(decoded(line))) is not None
             for part in text.rstrip("\r").split("\r")
         ]
@@ -79,7 +72,7 @@ class Scan:
             examples = dict(zip(shapes, lines, strict=True))
             self._learn({shape: examples[shape] for shape in new})
         uses = list(map(self._uses.__getitem__, shapes))
-        self._keep(lines, self._number, self._keep_until)
+        self.windows.advance(lines, self._number)
         read_info, file = self._info.read, self.file
         for number, line, use in compress(zip(count(self._number), lines, uses), uses):
             assert use
@@ -87,9 +80,8 @@ class Scan:
                 read_info(line, file, number)
             if use.error:
                 self._errors.read(use.error, line, file, number)
-            for each in use.formats:
-                self._trigger(each, lines, number)
-        self._previous = lines[-_BEFORE:]
+            if use.formats:
+                self._trigger(use, number)
         self._number += len(lines)
 
     def _learn(self, examples: dict[bytes, bytes]) -> None:
@@ -110,27 +102,12 @@ class Scan:
             use = _Use(index in telling, errors.get(index), tuple(formats.get(index, {}).values()))
             self._uses[shapes[index]] = use
 
-    def _trigger(self, each: Format, lines: list[bytes], number: int) -> None:
-        self.triggered[each.name] = each
-        spent = self._spent[each.name]
-        if spent >= 2 * _BUDGET or self._kept_bytes > _MOST_KEPT_BYTES:
-            self.starved.add(each.name)
-            return
-        before, after = (_BEFORE, _AFTER) if spent < _BUDGET else (0, 0)
-        if number + after > self._keep_until:
-            first = max(number - before, self._keep_until + 1)
-            self._spent[each.name] += number + after + 1 - first
-            self._keep_until = number + after
-            self._keep(lines, first, self._keep_until)
-
-    def _keep(self, lines: list[bytes], first: int, last: int) -> None:
-        """Keep lines by number, as far as this block and the end of the one before hold them."""
-        for number in range(max(first, self._number - len(self._previous)), min(last + 1, self._number + len(lines))):
-            index = number - self._number
-            line = lines[index] if index >= 0 else self._previous[index]
-            if INFO not in line or plain(decoded(line[:200])).lstrip()[:1].isdigit():  # then a row may precede it
-                self._kept[number] = line
-                self._kept_bytes += len(line)
+    def _trigger(self, use: _Use, number: int) -> None:
+        use.triggered += 1
+        for each in use.formats:
+            self.triggered[each.name] = each
+            if not self.windows.claim(each, number, rare=use.triggered <= _RARE):
+                use.formats = tuple(other for other in use.formats if other is not each)
 
 
 def _lines_with(word: bytes, text: bytes) -> Iterator[int]:

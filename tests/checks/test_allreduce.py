@@ -168,3 +168,7 @@ def test_a_live_cluster_that_is_slow_everywhere_blames_no_host():
 def test_pasted_hardware_turns_the_warning_into_a_fail():
     assert judged(pasted(table(33), ports_txt=ibstatus())).status == "fail"
     assert judged(pasted(table(180), ports_txt=ibstatus(200))).status == "pass"
+
+
+def test_a_bare_table_of_too_many_ranks_to_count_is_judged():
+    assert "if this is many hosts of 8 H100" in report_of("16GiB 59.97GBps 30.00GBps\n").problems[0].message

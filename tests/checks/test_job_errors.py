@@ -189,3 +189,35 @@ def test_a_rank_in_another_call_is_the_programs_fault():
 def test_a_start_that_never_finishes_is_no_pass():
     text = info("gpu01", "comm 0x1 rank 0 nranks 16 cudaDev 0 nvmlDev 0 busId 18000 commId 0x2 - Init START")
     assert (only(text).status, only(text).cause) == ("warn", "nccl-start-unfinished")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "wandb: Network error (ConnectionResetError(104, 'Connection reset by peer')), entering retry loop.",
+        "INFO:torch.distributed.distributed_c10d:Waiting in store based barrier to initialize process group",
+        "Batch size 64 failed with CUDA out of memory, trying 32",
+        "I get no NCCL error here",
+        "The node 'gpu02_1_0' has failed to shutdown the rendezvous '7' due to RendezvousConnectionError.",
+        warning("gpu01", "[Service thread] Accept failed Resource temporarily unavailable"),
+    ],
+)
+def test_lines_of_a_job_that_ran_well(line):
+    assert judged(pasted(job() + line)).status == "pass"
+
+
+def test_a_peer_that_left_may_only_have_finished():
+    assert only(job() + warning("gpu01", GONE)).status == "warn"
+
+
+def test_torchruns_summary_names_the_rank_that_was_killed():
+    finding = only(
+        "E0312 10:00:00.1 api.py:869] failed (exitcode: -9) local_rank: 1 (pid: 77) of binary: python\n"
+        "  host      : gpu02\n  rank      : 8 (local_rank: 0)\n  host      : gpu02\n  rank      : 9 (local_rank: 1)\n"
+    )
+    assert finding.message.startswith("rank 9 on gpu02: a rank was killed")
+
+
+def test_the_absent_rank_of_a_gloo_job():
+    text = "".join(f"[rank{rank}]: RuntimeError: Timed out waiting 12000ms for recv operation\n" for rank in (0, 1, 3))
+    assert only(text).message == "rank 2 did not arrive at a gloo collective; ranks 0-1,3 waited 12 s"

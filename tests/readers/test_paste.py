@@ -17,7 +17,7 @@ from nodecheck.node.facts.gpu import Topology
 from nodecheck.node.facts.nccl_log import JobErrors, NcclLog
 from nodecheck.node.facts.rdma import Rdma
 from nodecheck.node.facts.settings import Settings
-from nodecheck.readers import stream
+from nodecheck.readers import stream, windows
 from tests.judging import judged, problems
 from tests.readers.pasting import pasted, read
 from tests.readers.writing import ibstatus, info, job, startup, table, timeout, topology
@@ -239,3 +239,28 @@ def test_the_example_gets_one_sharp_answer():
     report = judged(read(*sorted(folder.iterdir())))
     assert problems(report) == [("fail", "nccl-hca-wrong-ports", ["gpu01", "gpu02"], "NCCL_IB_HCA")]
     assert (report.measurements[0].value, report.measurements[0].expected) == (33.18, 368)
+
+
+def test_files_of_one_series_are_different_hosts_whatever_they_hold():
+    assert list(pasted(gpu01_txt=FAST, gpu02_txt=topology()).hosts) == ["gpu01", "gpu02"]
+
+
+@pytest.fixture
+def small_windows(monkeypatch):
+    monkeypatch.setattr(windows, "OPENING", 100)
+    monkeypatch.setattr(windows, "MOST_LINES", 25_000)
+    monkeypatch.setattr(stream, "BLOCK", 20_000)
+
+
+@pytest.mark.usefixtures("small_windows")
+def test_a_word_on_every_line_does_not_crowd_out_real_output():
+    case = pasted("step 1 Learning Rate: 0.1 in float\n" * 40_000 + table(365))
+    assert judged(case).status == "pass"
+    assert len(case.cluster.get(Collectives).runs[0].points) == 11
+
+
+@pytest.mark.usefixtures("small_windows")
+def test_after_a_flood_rare_lines_still_count_and_the_rest_is_no_pass():
+    flood = "[1.0] NVRM: Xid (PCI:0000:38:00): 13, pid=1, Graphics SM Warp Exception\n" * 27_000
+    report = judged(pasted(flood + "[2.0] NVRM: Xid (PCI:0000:91:00): 79, pid=1, GPU has fallen off the bus.\n"))
+    assert {"gpu-lost", "paste-too-long"} <= {finding.cause for finding in report.problems}
