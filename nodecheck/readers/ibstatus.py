@@ -8,7 +8,7 @@ from nodecheck.readers.excerpt import integer, number
 from nodecheck.readers.format import Line, Reading, reads
 from nodecheck.readers.rdma_listing import DEVICE, LINK_LAYERS, PHYSICAL_STATES, Block, blocks, readings
 
-_TITLE = re.compile(rf"Infiniband device ['\u2018]{DEVICE}['\u2019] port (?P<port>\d{{1,3}}) status")
+_TITLE = re.compile(rf"Infiniband device ['\u2018]{DEVICE}['\u2019] port (?P<port>\d{{1,3}})")
 _VALUE = re.compile(
     r"(?P<name>sm lid|state(?=: \d:)|phys state|rate(?=: \S+ Gb)|link_layer): (?:\d: )?(?P<value>.{1,60})"
 )

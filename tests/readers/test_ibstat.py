@@ -33,7 +33,7 @@ def test_a_fault_names_its_port_and_line(text, cause):
 
 
 def test_links_at_half_of_what_the_card_can_do_warn():
-    assert verdicts(pasted(ibstat([100, 100]).replace("MT4129", "MT4123"))) <= {("warn", "rdma-link-slow")}
+    assert verdicts(pasted(ibstat([100, 100]).replace("MT4129", "MT4123"))) == {("warn", "rdma-link-slow")}
 
 
 def test_an_uncabled_second_port_is_quiet():
@@ -63,6 +63,19 @@ def test_a_listing_that_is_cut_says_so_and_blames_no_host(last):
     case = pasted(gpu01_txt=ibstat([400] * 4), gpu02_txt=ibstat([400] * 4, host=2), gpu03_txt=cut)
     assert "cut off" in case.context[2]
     assert not verdicts(case)
+
+
+def test_a_script_that_turns_rdma_off_is_judged_against_active_roce_ports():
+    case = pasted(ibstat().replace("InfiniBand", "Ethernet"), job_sh="export NCCL_IB_DISABLE=1\n")
+    assert {cause for _, cause in verdicts(case)} == {"nccl-rdma-disabled"}
+
+
+def test_a_prefix_in_a_script_that_selects_a_storage_port_too_is_found():
+    text = ibstat([400] * 8) + ibstat([100], host=2).replace("mlx5_0", "mlx5_10").replace("MT4129", "MT4125")
+    rails = ",".join(f"mlx5_{index}" for index in range(8))
+    [finding] = judged(pasted(text, job_sh=f"export NCCL_IB_HCA={rails}\n")).problems
+    assert (finding.cause, "mlx5_10" in finding.message) == ("nccl-hca-wrong-ports", True)
+    assert not verdicts(pasted(text, job_sh=f"export NCCL_IB_HCA=={rails}\n"))
 
 
 def test_counters_and_gpudirect_are_not_passed():

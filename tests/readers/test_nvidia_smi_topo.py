@@ -45,9 +45,16 @@ def test_the_matrices_of_several_hosts_are_compared():
     assert (finding.status, finding.hosts, finding.evidence) == ("warn", ["gpu02"], ["gpu02.txt:1"])
 
 
+def test_a_pcie_box_whose_nics_hang_off_the_cpus_is_quiet():
+    text = topo(4, link=lambda one, other: "PIX" if one // 2 == other // 2 else "SYS", nic=lambda gpu, nic: "NODE")
+    assert not verdicts(pasted(text + smi(4, name="NVIDIA GeForce RTX 4090")))
+
+
 def test_a_flat_topology_warns():
     flat = topo(8, nic=lambda gpu, nic: "PHB")
-    assert [status for status, _ in verdicts(pasted(flat))] == ["warn"]
+    assert [(found.status, "NCCL_TOPO_FILE" in found.advice) for found in judged(pasted(flat)).problems] == [
+        ("warn", True)
+    ]
 
 
 def test_a_cut_row_is_left_out_and_said_to_be():
