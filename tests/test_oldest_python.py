@@ -1,0 +1,57 @@
+"""Node code on a real Python 3.8, with nothing installed in it."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nodecheck import node
+from tests.cluster import NODECHECK
+from tests.cluster.fixtures import skip_unless_ci
+
+# The package above nodecheck.node does not travel, so it is an empty one here.
+IMPORT_ALL = """
+import importlib, pkgutil, sys, types
+sys.modules["nodecheck"] = types.ModuleType("nodecheck")
+sys.modules["nodecheck"].__path__ = [sys.argv[1]]
+for module in pkgutil.walk_packages([sys.argv[1] + "/node"], "nodecheck.node."):
+    try:
+        importlib.import_module(module.name)
+    except ModuleNotFoundError as error:
+        if error.name != "torch" or ".bench." not in module.name:
+            raise
+    print(module.name)
+assert all(name.startswith("nodecheck.node") for name in sys.modules if name.startswith("nodecheck."))
+"""
+
+
+@pytest.fixture(scope="module")
+def python38():
+    python = Path(sys.prefix, "py38/bin/python3.8")
+    skip_unless_ci(None if python.exists() else "no Python 3.8: scripts/test takes it from PATH, pyenv or micromamba")
+    return python.resolve()
+
+
+def test_every_node_module_imports(python38):
+    folder = Path(node.__file__).parent
+    done = subprocess.run([python38, "-BIS", "-c", IMPORT_ALL, folder.parent], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert len(done.stdout.split()) == len(list(folder.rglob("*.py"))) - 1
+
+
+@pytest.mark.parametrize("command", [["run", "--level", "quick"], ["job", "--seconds", "0.2"]], ids=["run", "job"])
+def test_no_probe_fails_on_this_machine(python38, command):
+    done = subprocess.run([*NODECHECK, *command, "--python", python38, "--format", "json"], capture_output=True)
+    assert bytes(python38) in done.stdout, done.stderr
+    findings = json.loads(done.stdout)["findings"]
+    assert [finding["status"] for finding in findings if finding["check"] == "host.reach"] == ["pass"]
+    assert [finding for finding in findings if finding["cause"] == "probe-failed"] == []
+
+
+def test_hosts_with_only_that_python_are_checked_and_asked_for_torch(python38, make_cluster):
+    cluster = make_cluster(2, share=[python38])
+    run = cluster.check("--python", python38)
+    assert run.status == 3, run
+    assert all("--python" in finding["advice"] for finding in run.findings), run
