@@ -245,5 +245,3 @@ def _add_communicator(log: NcclLog, found: re.Match[str]) -> None:
         log.local_ranks = sorted([*log.local_ranks, rank])
     if found[3]:
         log.nodes = max(log.nodes or 0, int(found[3]))
-    if found[4] and int(found[4]) not in log.devices:
-        log.devices = sorted([*log.devices, int(found[4])])

@@ -40,7 +40,6 @@ class NcclLog(HostFact, key="nccl_log"):
     nodes: int | None = None
     ranks: int | None = None  # of the largest communicator
     local_ranks: list[int] = field(default_factory=list)  # those of its ranks that ran here
-    devices: list[int] = field(default_factory=list)  # CUDA indices
     completed: int = 0  # communicators that finished initialising
     signs: dict[str, str] = field(default_factory=dict)  # telling lines by name, such as "no-ib-device": where first
     places: dict[str, str] = field(default_factory=dict)  # where a field above was read, by its name
