@@ -65,7 +65,7 @@ def compare(turns):
 
 
 def _start_loop(host, backend, rank):
-    command = ["ssh", host, f"{sys.executable} -c '{LOOP}' {backend} {rank}"]
+    command = ["ssh", "-q", host, f"{sys.executable} -c '{LOOP}' {backend} {rank}"]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 

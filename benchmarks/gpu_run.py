@@ -1,4 +1,4 @@
-"""A standard run on this machine's GPUs beside a bare `import torch`, in turns: `python -m benchmarks.gpu_run [RUNS]`."""
+"""A standard run on this machine beside a bare `import torch`, in turns: `python -m benchmarks.gpu_run [RUNS]`."""
 
 import subprocess
 import sys

@@ -43,7 +43,7 @@ def ranks(own: Ranks) -> Findings:
 @check(
     "allreduce.pairs",
     causes=["host-slow", "path-slow", "collective-failed", "allreduce-wrong-values", "host-not-measured"],
-    explained_by=[*_PROVEN, *_BROKEN_PATHS, *_SLOW_PARTS, "rail-slow", *_FATAL],
+    explained_by=[*_PROVEN, *_BROKEN_PATHS, *_SLOW_PARTS, "rail-slow", *_FATAL, "run-interrupted"],
 )
 def pairs(
     found: Pairs,

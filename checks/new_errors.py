@@ -14,8 +14,8 @@ _GPU_LIMITS: dict[str, tuple[int, Status, str, str]] = {
     "PCIe": (80, "warn", "pcie-errors", _RESEAT),
     "NVLink": (100, "warn", "nvlink-errors", _RESEAT),
 }
-_CABLE = ("symbol_error", "link_error_recovery", "link_downed", "port_rcv_errors", "local_link_integrity_errors")
-_CABLE += ("rx_icrc_encapsulated",)
+_CABLE = {"symbol_error", "link_error_recovery", "link_downed", "port_rcv_errors", "local_link_integrity_errors"}
+_CABLE.add("rx_icrc_encapsulated")
 
 
 @check("gpu.new-errors", causes=["gpu-memory-errors", "pcie-errors", "nvlink-errors"])

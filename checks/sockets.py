@@ -8,7 +8,7 @@ from nodecheck.knowledge.interfaces import best_endpoint
 from nodecheck.knowledge.reachability import ADDRESS_CAUSES, Fault, faults_of, interface_variable
 from nodecheck.knowledge.results import outcome
 from nodecheck.model import Finding
-from nodecheck.node.facts.groups import Trial, Trials
+from nodecheck.node.facts.groups import Trial
 from nodecheck.node.facts.net import Network
 from nodecheck.node.facts.sockets import Attempt, Sockets
 
@@ -28,16 +28,11 @@ _HANGS = "the job would hang or fail as its ranks connect"
     causes=[*ADDRESS_CAUSES, "ports-blocked", "mtu-black-hole", "net-no-route"],
     explained_by=["host-lost", *ADDRESS_CAUSES],
 )
-def sockets(found: Sockets, networks: Mapping[str, Network | None], trials: Trials | None) -> Findings:
+def sockets(found: Sockets, networks: Mapping[str, Network | None]) -> Findings:
     """The hosts reach each other both ways, on any port and with full-size packets."""
-    cures = {
-        inquiry.explains: inquiry.trials[inquiry.cure]
-        for inquiry in (trials.inquiries if trials else ())
-        if inquiry.cure is not None
-    }
     for fault in faults_of(found):
         if fault.host and fault.cause in ADDRESS_CAUSES:
-            yield _wrong_address(fault, found, networks.get(fault.host), cures.get(fault.cause))
+            yield _wrong_address(fault, found, networks.get(fault.host), found.cures.get(fault.cause))
         else:
             yield _broken_path(fault, found, networks)
     tested = [host for host, listener in found.listeners.items() if listener.port]

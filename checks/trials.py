@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from nodecheck.checking import Findings, check, finding, ok, skip
+from nodecheck.knowledge.gpu_findings import by_fault
 from nodecheck.knowledge.results import account, measurement, outcome
 from nodecheck.model import Finding, Note
 from nodecheck.node.facts.groups import Inquiry, Trial, Trials
@@ -25,14 +26,13 @@ _BROKEN = {  # the cause, the fault, and its real fix on bare metal and in a gue
 @check("allreduce.trials", causes=list(_FIXES.values()))
 def trials(found: Trials, *, fail_from: float = 2.0) -> Findings:
     """No other setting, interface or choice of adapters does much better than the job's."""
-    inquiries = [inquiry for inquiry in found.inquiries if not inquiry.explains]
     for inquiry in found.inquiries:
         for trial in inquiry.trials:
             if trial.result.busbw:
                 yield measurement(trial.result, "all_reduce_trial", None, subject=trial.change)
-        if inquiry.untried:
-            yield Note(f"No time was left to try {fold(inquiry.concerns)} {listed(inquiry.untried, 'or')}.")
-    for inquiry, cure in _cures(inquiries, _FIXES):
+    for untried, alike in by_fault(found.inquiries, lambda inquiry: listed(inquiry.untried, "or")):
+        yield Note(f"No time was left to try {fold(host for one in alike for host in one.concerns)} {untried}.")
+    for inquiry, cure in _cures(found.inquiries, _FIXES):
         best = max(result.busbw for result in inquiry.before)
         left_tcp = inquiry.before[0].over_tcp and not cure.result.over_tcp
         serious = inquiry.blames or left_tcp or cure.result.busbw >= fail_from * best
@@ -40,7 +40,7 @@ def trials(found: Trials, *, fail_from: float = 2.0) -> Findings:
         if best and cure.result.busbw > 20 * best:
             impact = f"the job's collectives take {figure(cure.result.busbw / best)} times as long as they need"
         yield _proof(inquiry, cure, _FIXES[cure.kind], serious, impact or "the job cannot run", "\n".join(cure.lines))
-    tried = dict.fromkeys(trial.change for inquiry in inquiries for trial in inquiry.trials)
+    tried = dict.fromkeys(trial.change for inquiry in found.inquiries for trial in inquiry.trials)
     yield ok(f"no much better figure {listed(tried, 'or')}") if tried else skip("nothing was worth a trial")
 
 

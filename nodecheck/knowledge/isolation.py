@@ -9,7 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import median, median_high
 
 from nodecheck.node.facts.groups import Result
 
@@ -35,13 +35,13 @@ class Standing:
 
 def assess(hosts: Sequence[str], results: Sequence[Result]) -> Standing:
     crowded = [result for result in results if result.phase not in ("confirm", "control")]
-    rates = [result.busbw for result in crowded if result.busbw]
-    if not rates:
+    if not any(result.busbw for result in crowded):
         return Standing()
-    typical = _typical(rates)
+    typical = _typical(crowded)
     controls = sorted(result.busbw for result in results if result.phase == "control" and result.busbw)
     control = median(controls) if controls else None
-    bars = {"confirm": PROVES * max(typical, control or 0), "control": math.inf}
+    quiet_rate = median_high(controls) if len(controls) > 1 else max([typical, *controls])  # one may have stalled
+    bars = {"confirm": PROVES * quiet_rate, "control": math.inf}
     fast = [result for result in results if result.busbw >= bars.get(result.phase, PROVES * typical)]
     proven = _proven(fast, [result for result in crowded if result.busbw < SLOW * typical])
     present = set(hosts)
@@ -51,7 +51,7 @@ def assess(hosts: Sequence[str], results: Sequence[Result]) -> Standing:
         fast_pairs=[result for result in fast if all(host in proven and host in present for host in result.hosts)],
         control=control,
     )
-    for subject, runs in _doubts(hosts, results, proven, SLOW_PATH * typical).items():
+    for subject, runs in _doubts(hosts, results, proven, SLOW_PATH * min(typical, quiet_rate)).items():
         quiet = [run.busbw for run in runs if run.phase == "confirm"]
         if len(runs) >= 2 and all(run.breakdown for run in runs):  # a crowd slows a pair, but does not break it
             standing.faulty[subject] = runs
@@ -68,10 +68,11 @@ def typical_pair(standing: Standing) -> Result | None:
     return ordered[len(ordered) // 2] if ordered else None
 
 
-def _typical(rates: list[float]) -> float:
+def _typical(results: list[Result]) -> float:
     """The middle of the fast group. Most pairs may hold a slow host, so the plain median will not do."""
-    anchor = sorted(rates, reverse=True)[len(rates) // 8]
-    return median(rate for rate in rates if rate >= SLOW * anchor)
+    first = sorted((result.busbw for result in results if result.step == 0 and result.busbw), reverse=True)
+    anchor = first[len(first) // 16] if first else max(result.busbw for result in results)
+    return median(result.busbw for result in results if result.busbw >= SLOW * anchor)
 
 
 def _proven(fast: list[Result], slow: list[Result]) -> set[str]:

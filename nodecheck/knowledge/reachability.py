@@ -73,7 +73,7 @@ def faults_of(sockets: Sockets) -> list[Fault]:
 def _shared_addresses(sockets: Sockets) -> set[str | None]:
     """Addresses that two hosts have, as containers behind NAT do."""
     seen: set[str | None] = set()
-    shared = set()
+    shared: set[str | None] = set()
     for listener in sockets.listeners.values():
         (shared if listener.address in seen else seen).add(listener.address)
     return shared

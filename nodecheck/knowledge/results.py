@@ -24,13 +24,13 @@ def measurement(
         bytes=result.bytes,
         value=result.busbw,
         unit="GB/s",
-        expected=expected and expected.value,
+        expected=expected.value if expected else None,
         algorithm=algorithm,
         scope="host" if len(result.hosts) == 1 else "pair" if len(result.hosts) == 2 else "cluster",
         subject=subject,
         algbw=result.algbw,
         transport=result.transport,
-        basis=expected and expected.basis,
+        basis=expected.basis if expected else None,
     )
 
 

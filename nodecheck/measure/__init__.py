@@ -83,9 +83,11 @@ def _enlist(session: Session, case: Case, ranked: set[str], loaded: set[str]) ->
     if free := [host for host in hosts if host not in found]:
         progress.info("Importing torch on %s", count(len(free), "host"))
         found |= enlist(session, case, free)
-    for host, why in found.items():
-        if isinstance(why, Unseen):
-            miss(case.host(host), [*([Ranks] if host in ranked else []), *(_OF_GPUS if host in loaded else ())], why)
+    for host, standing in found.items():
+        if isinstance(standing, Unseen):
+            miss(
+                case.host(host), [*([Ranks] if host in ranked else []), *(_OF_GPUS if host in loaded else ())], standing
+            )
     return [member for member in found.values() if isinstance(member, Member)]
 
 

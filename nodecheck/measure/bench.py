@@ -156,7 +156,7 @@ class Bench:
         return logs, errors
 
     def _gloo_transport(self, group: Group) -> str:
-        names = set()
+        names: set[str] = set()
         for rank in group.ranks:
             network = self.members[rank.host].facts.get(Network)
             interfaces = {endpoint.address: endpoint.interface for endpoint in endpoints(network)} if network else {}

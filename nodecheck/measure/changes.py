@@ -58,7 +58,7 @@ def other_interfaces(members: Sequence[Member], backend: str, faster_only: bool)
     """Networks that all the hosts are on, the fastest first. Their interfaces' names may differ."""
     offers = {member.host: _by_network(member) for member in members}
     used = {member.host: _used(member, backend) for member in members}
-    changes = []
+    changes: list[tuple[int, Change]] = []
     for key in [key for key in offers[members[0].host] if all(key in offer for offer in offers.values())]:
         chosen = {host: offer[key] for host, offer in offers.items()}
         speed = min(_mbps(member, chosen[member.host]) or 0 for member in members)

@@ -18,6 +18,7 @@ from nodecheck.node.bench.runtime import Environment
 from nodecheck.node.facts.collective import Collectives, Point, Run
 from nodecheck.node.facts.groups import Breakdowns, Pairs, Rail, Rails, Result
 from nodecheck.node.facts.rdma import Rdma
+from nodecheck.node.facts.sockets import Sockets
 from nodecheck.options import Plan
 from nodecheck.progress import progress
 from nodecheck.words import count
@@ -159,11 +160,13 @@ class Campaign:
             self._prover.tune(concerns[:1], concerns, troubled, results[0], blames=troubled)
 
     def _reconnect(self, faults: Sequence[Fault], healthy: Sequence[str]) -> None:
+        sockets = self._case.cluster.get(Sockets)
         for cause in ADDRESS_CAUSES:
-            astray = [fault.host for fault in faults if fault.cause == cause and fault.host in self._bench.members]
-            hosts = self._bench.alive(filter(None, astray))
-            if hosts and len(group := [hosts[0], *healthy[:1], *hosts[1:2]][:2]) == 2:
-                self._prover.reconnect(group, hosts, cause)
+            astray = [host for fault in faults if fault.cause == cause for host in fault.hosts]
+            hosts = self._bench.alive(host for host in astray if host in self._bench.members)
+            group = [*hosts[:1], *healthy[:1], *hosts[1:2]][:2]
+            if sockets and hosts and len(group) == 2 and (cure := self._prover.reconnect(group)):
+                sockets.cures[cause] = cure
 
     def _prove_across_hosts(self, hosts: list[str], standing: Standing, pair: Result, whole: Result | None) -> None:
         shares = [self._share(pair, "ring"), *([self._share(whole)] if whole else [])]

@@ -89,7 +89,7 @@ def _doubtful(targets: Sequence[_Target], names: Sequence[str]) -> list[_Target]
         for work in target.loaded.works:
             if work.name in names:
                 rates[target.gpu.name, work.name].append((work.rate, target))
-    doubtful = {}
+    doubtful: dict[_Target, None] = {}
     for siblings in rates.values():
         usual = median(rate for rate, _ in siblings)
         doubtful.update({target: None for rate, target in siblings if rate < DOUBTFUL * usual})

@@ -59,8 +59,8 @@ def _connect(session: Session, case: Case, sockets: Sockets) -> Sockets:
         for host, token in tokens.items()
     ]
     session.wait(opened)
-    for call in opened:
-        listeners[call.host].port = call.value
+    for listening in opened:
+        listeners[listening.host].port = listening.value
     peers = _peers([call.host for call in opened if call.value])
     knocks = [
         session.call(

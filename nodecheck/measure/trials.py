@@ -21,7 +21,7 @@ RESTORES = 0.8  # of the whole gain: then the settings that were left do not mat
 
 
 class Prover:
-    """All its trials together take `seconds`, and the run that is under way then."""
+    """No trial is begun once they have together taken `seconds`."""
 
     def __init__(self, bench: Bench, case: Case, seconds: float) -> None:
         self._bench, self._case, self._seconds_left = bench, case, seconds
@@ -57,10 +57,10 @@ class Prover:
             fixes += [change for change in changes if change.endpoints[partner] == there]
         self._inquire(Inquiry([host], True, []), [host, partner], fixes, troubled=True, goal=SLOW * typical)
 
-    def reconnect(self, hosts: Sequence[str], concerns: Sequence[str], cause: str) -> None:
+    def reconnect(self, hosts: Sequence[str]) -> Trial | None:
         """For hosts that the socket test found on a wrong interface. As they are, they would only hang."""
         fixes = other_interfaces(self._members(hosts), self._bench.backend, faster_only=False)
-        self._inquire(Inquiry(list(concerns), True, [Result(list(hosts))], explains=cause), hosts, fixes, False)
+        return self._best(Inquiry(list(hosts), True, [Result(list(hosts))]), hosts, fixes, 0, first_will_do=True)
 
     def _members(self, hosts: Sequence[str]) -> list[Member]:
         return [self._bench.members[host] for host in hosts]

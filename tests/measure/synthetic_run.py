@@ -66,9 +66,10 @@ def healthy(group):
     return min(365.0, 46.0 * ports) * (1 if all(side.gpudirect for side in group.values()) else 0.2) if ports else 1.1
 
 
-def measured(machines, network=healthy, level="standard", shape=None, only=(), session=None):
+def measured(machines, network=healthy, level="standard", shape=None, only=(), session=None, max_pairs=None):
     session = session or SyntheticSession(machines, network)
-    case, plan = probed(*machines, shape=shape or Shape(env=list(machines[0].job_env.values()))), Plan(level=level)
+    case = probed(*machines, shape=shape or Shape(env=list(machines[0].job_env.values())))
+    plan = Plan(level=level, max_pairs=max_pairs)
     wanted = catalogue().select(only).wanted
     prepare(session, case, plan, wanted)
     measure(session, case, plan, wanted)

@@ -95,7 +95,6 @@ class Inquiry:
     untried: list[str] = field(default_factory=list)  # changes for which no time was left
     expected: float | None = None  # GB/s, from the hardware
     basis: str | None = None  # its sum
-    explains: str | None = None  # the cause that the socket test found, if the inquiry began there
 
 
 @dataclass

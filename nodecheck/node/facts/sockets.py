@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from nodecheck.node.facts import ClusterFact
+from nodecheck.node.facts.groups import Trial
 
 
 @dataclass
@@ -36,3 +37,4 @@ class Sockets(ClusterFact, key="sockets"):
     backend: str
     listeners: dict[str, Listener] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
+    cures: dict[str, Trial] = field(default_factory=dict)  # by cause: another interface, on which all_reduce ran

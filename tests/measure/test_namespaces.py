@@ -1,0 +1,123 @@
+"""Real collectives and real faults between namespace hosts: over NCCL where the machine has a GPU, else over gloo."""
+
+import os
+
+import pytest
+
+HAS_GPU = os.path.exists("/dev/nvidiactl")
+INTERFACE = "NCCL_SOCKET_IFNAME" if HAS_GPU else "GLOO_SOCKET_IFNAME"
+ALL_REDUCE = ("--only", "allreduce")
+SOCKETS = ("--only", "net.sockets", "--timeout", "6")
+
+
+def mbit(measurement):
+    return measurement["value"] * 8000
+
+
+def whole(run):
+    (found,) = (one for one in run.report["measurements"] if (one["name"], one["scope"]) == ("all_reduce", "cluster"))
+    return found
+
+
+@pytest.mark.alone
+def test_healthy_hosts_pass_at_the_rate_of_their_links(make_cluster, tmp_path):
+    cluster = make_cluster(4, mbit=400)
+    run = cluster.check("--good-hosts", tmp_path / "good")
+    assert (run.status, run.findings) == (0, []), run
+    found = whole(run)
+    assert mbit(found) == pytest.approx(400, rel=0.15)
+    assert found["value"] == pytest.approx(found["algbw"] * 2 * 3 / 4)
+    assert (found["hosts"], found["expected"]) == (cluster.names, None)
+    assert found["transport"].endswith("over TCP on eth0")
+    assert (tmp_path / "good").read_text().split() == cluster.names
+    assert cluster.leftovers() == {}
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize(
+    ("size", "slow"),
+    [(4, {"h3": 100}), (4, {"h1": 280}), (8, {"h2": 100, "h5": 100, "h7": 100})],
+    ids=["a-quarter", "70-percent", "three-of-eight"],
+)
+def test_slow_hosts_are_named_alone(make_cluster, size, slow):
+    cluster = make_cluster(size, mbit=400)
+    for name, rate in slow.items():
+        cluster[name].link.shape(rate)
+    run = cluster.check(*ALL_REDUCE, "--timeout", "60")
+    assert (run.status, run.problems) == (1, {("host-slow", name) for name in slow}), run
+    assert whole(run)["hosts"] == [name for name in cluster.names if name not in slow]
+
+
+@pytest.mark.alone
+def test_a_slow_path_is_named_and_its_hosts_are_not_blamed(make_cluster):
+    cluster = make_cluster(5, mbit=400)
+    cluster.slow_path(cluster["h1"], cluster["h4"], 100)  # which the first rounds do not pair
+    run = cluster.check(*ALL_REDUCE, "--level", "deep")
+    assert [(one["cause"], one["hosts"], one["involved"]) for one in run.findings] == [("path-slow", [], ["h1", "h4"])]
+    assert {"alltoall", "sendrecv"} < {one["name"] for one in run.report["measurements"]}
+    assert len([one for one in run.report["measurements"] if one["scope"] == "sweep"]) > 5
+
+
+@pytest.mark.alone
+def test_a_faster_network_is_found_and_proven(make_cluster):
+    cluster = make_cluster(2, mbit=100)
+    cluster.add_network(mbit=1000)
+    run = cluster.check(*ALL_REDUCE)
+    (found,) = run.findings
+    assert (found["status"], found["cause"], found["involved"]) == ("fail", "interface-slow", ["h1", "h2"])
+    assert found["advice"] == f"export {INTERFACE}=eth1"
+    after = max(mbit(one) for one in run.report["measurements"] if one["name"] == "all_reduce_trial")
+    assert mbit(whole(run)) < 250 < 700 < after
+    assert found["message"].count("Mbit/s") == 2
+
+
+@pytest.mark.alone
+@pytest.mark.skipif(not HAS_GPU, reason="it needs NCCL")
+def test_one_harmful_setting_is_found_among_harmless_ones(make_cluster):
+    settings = ["NCCL_CROSS_NIC=1", "NCCL_BUFFSIZE=16384", "NCCL_IB_QPS_PER_CONNECTION=2", "NCCL_NVLS_ENABLE=1"]
+    run = make_cluster(2).check(*ALL_REDUCE, *(f"--env={setting}" for setting in settings))
+    assert [(one["cause"], one["subject"]) for one in run.findings] == [("setting-harmful", "NCCL_BUFFSIZE")], run
+
+
+def _on_a_decoy(cluster, host):
+    host.add_decoy()
+    host.set_env(**{INTERFACE: "docker0"})
+
+
+FAULTS = {
+    "ports-blocked": lambda cluster, host: host.firewall(),
+    "mtu-black-hole": lambda cluster, host: cluster.black_hole(host),
+    "hostname-loopback": lambda cluster, host: host.name_on_loopback(),
+    "nccl-interface-unreachable": _on_a_decoy,
+    "nccl-interface-absent": lambda cluster, host: host.set_env(**{INTERFACE: "ib0"}),
+}
+
+
+@pytest.mark.parametrize("victim", ["h1", "h3"])  # gloo dials from the higher address to the lower
+@pytest.mark.parametrize("cause", FAULTS)
+def test_plain_sockets_name_the_cause_and_the_host_without_torch(make_cluster, cause, victim):
+    cluster = make_cluster(3)
+    FAULTS[cause](cluster, cluster[victim])
+    hidden = ["--env", "CUDA_VISIBLE_DEVICES="] if cause == "hostname-loopback" else []  # NCCL does not mind it
+    run = cluster.check(*SOCKETS, *hidden, "--python", "/usr/bin/python3")
+    assert (run.status, run.problems) == (1, {(cause, victim)}), run
+    if cause == "mtu-black-hole":
+        assert run.findings[0]["message"] == "packets of 9000 bytes to this host vanish, while 1500 pass"
+
+
+def test_hosts_that_cannot_connect_give_one_finding_each_and_the_rest_are_measured(make_cluster):
+    cluster = make_cluster(4, mbit=400)
+    _on_a_decoy(cluster, cluster["h1"])
+    cluster["h4"].firewall()
+    run = cluster.check()
+    found = sorted((one["hosts"], one["cause"]) for one in run.findings)
+    assert found == [(["h1"], "nccl-interface-unreachable"), (["h4"], "ports-blocked")], run
+    assert f"with {INTERFACE}=eth0, all_reduce reaches" in run.stdout
+    assert whole(run)["hosts"] == ["h2", "h3"]
+
+
+def test_without_torch_hosts_are_unknown_and_not_good(make_cluster, tmp_path):
+    run = make_cluster(2).check("--python", "/usr/bin/python3", "--good-hosts", tmp_path / "good")
+    assert (run.status, run.problems) == (3, {("torch-missing", "h1"), ("torch-missing", "h2")}), run
+    assert "--python" in run.findings[0]["advice"]
+    assert (tmp_path / "good").read_text() == ""
