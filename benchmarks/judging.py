@@ -20,6 +20,7 @@ from tabulate import tabulate
 
 from nodecheck.case import Case
 from nodecheck.catalogue import builtin
+from nodecheck.heap import collector_paused
 from nodecheck.node.facts import FACT_TYPES
 from nodecheck.pipeline import report_of
 from nodecheck.report import render
@@ -46,7 +47,7 @@ def as_host(facts: str, number: int) -> str:
 def judge_file(path: str) -> None:
     site, case = Site(builtin()), Case()
     marks = [time.perf_counter()]
-    with open(path) as lines:
+    with open(path) as lines, collector_paused():  # as `collect` has it
         for number, line in enumerate(lines):
             for key, fact in msgspec.json.decode(line).items():
                 case.host(f"gpu{number:04}").add(msgspec.convert(fact, FACT_TYPES[key], str_keys=True))

@@ -156,7 +156,7 @@ def same_settings(hosts: Mapping[str, Settings]) -> Findings:
         impact = "NCCL does not compare settings: ranks that disagree hang, or end with `message truncated`"
         for found in compare(name, values, "nccl-settings-differ", status="fail", subject=name, impact=impact):
             if found.is_problem:
-                odd = found.hosts or found.involved
+                odd = dict.fromkeys(found.hosts or found.involved)
                 own = [(hosts[host], setting) for host in odd if (setting := hosts[host].get(name))]
                 usual = next((values[host] for host in hosts if host not in odd and values[host]), _UNSET)
                 settings, setting = own[0] if own else (None, None)

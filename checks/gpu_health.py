@@ -84,7 +84,7 @@ def ecc(gpus: Gpus) -> Findings:
     yield passed(gpus, "ECC", "ecc")
 
 
-@check("gpu.reset", causes=["gpu-reset-needed"], explained_by=["gpu-lost", "gpu-memory-errors"])
+@check("gpu.reset", causes=["gpu-reset-needed"], explained_by=["gpu-lost"], same_device=["gpu-memory-errors"])
 def reset(gpus: Gpus) -> Findings:
     """No GPU waits for a reset."""
 

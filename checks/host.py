@@ -92,7 +92,7 @@ def clock(clocks: Mapping[str, Clock], *, seconds: float = 2.0) -> Findings:
     impact = "logs cannot be lined up, and rendezvous heartbeats, Slurm's credentials and file times can go wrong"
     middle = {host: sum(ends) / 2 for host, ends in ahead.items()}
     if len(moments) > 1 or (off and agreeing <= len(ahead) / 2):
-        rest = [host for host in ahead if host not in off]
+        rest = [host for host, (low, high) in ahead.items() if low <= moments[0] <= high + seconds]
         gap = max(abs(middle[host] - middle[rest[0]]) for host in off)
         message = f"the clocks of {fold(rest)} and of {fold(off)} differ by {duration(round(gap))}"
         lines = [f"{host} is {middle[host]:+.0f} s from this machine" for host in (rest[0], off[0])]
@@ -104,7 +104,7 @@ def clock(clocks: Mapping[str, Clock], *, seconds: float = 2.0) -> Findings:
         message = f"its clock is {duration(round(abs(middle[host] - usual)))} {way} the other hosts'"
         yield warn("clock-skew", message, hosts=[host], impact=impact, advice=advice)
     vague = [host for host, (low, high) in ahead.items() if high - low > 5 * seconds]
-    if sure := [host for host in ahead if host not in vague]:
+    if sure := [host for host, (low, high) in ahead.items() if high - low <= 5 * seconds]:
         yield ok(hosts=sure)
     yield skip("it answered too slowly for its clock to be read", hosts=vague)
 

@@ -6,7 +6,8 @@ from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
 from nodecheck.knowledge.census import loss
 from nodecheck.knowledge.gpu_findings import by_fault, reset_advice, selection
 from nodecheck.knowledge.gpus import gpu_label
-from nodecheck.knowledge.layout import gpu_at, subjects_of
+from nodecheck.knowledge.layout import behind, gpu_at, subjects_of
+from nodecheck.knowledge.topology import Tree
 from nodecheck.knowledge.xid import quoted, sxid_of, when, within, xid_of
 from nodecheck.model import Finding, Note
 from nodecheck.node.facts.gpu import Gpus
@@ -31,7 +32,8 @@ def _events(log: KernelLog, kind: str, hours: float) -> list[KernelEvent]:
 @check(
     "gpu.xid",
     causes=["gpu-xid-hardware", "gpu-xid-application", "gpu-lost", "gpu-driver-mismatch"],
-    explained_by=["gpu-lost", "gpu-memory-errors", "gpu-reset-needed", "nvlink-down"],
+    explained_by=["gpu-lost"],
+    same_device=["gpu-memory-errors", "gpu-reset-needed", "nvlink-down"],
 )
 def xid(log: KernelLog, gpus: Gpus | None, *, fail_hours: float = 24, warn_hours: float = 168) -> Findings:
     """The kernel log has no recent Xid."""
@@ -119,11 +121,13 @@ def sxid(log: KernelLog, *, fail_hours: float = 24, warn_hours: float = 168) -> 
 
 
 def _names(events: Iterable[KernelEvent], pci: Pci | None, gpus: Gpus | None = None) -> str:
-    devices = {device.address: device for device in pci.devices} if pci else {}
-    return subjects_of((devices.get(event.address) or PciDevice(event.address) for event in events), gpus)
+    """The GPUs and adapters that these lines are about. A bridge stands for those behind it."""
+    tree = Tree(pci or Pci())
+    devices = (tree.get(event.address) or PciDevice(event.address) for event in events)
+    return subjects_of((end for device in devices for end in behind(device, tree) or [device]), gpus)
 
 
-@check("pcie.kernel-log", causes=["pcie-errors", "iommu-on"], explained_by=["gpu-lost", "pcie-errors"])
+@check("pcie.kernel-log", causes=["pcie-errors", "iommu-on"], explained_by=["gpu-lost"], same_device=["pcie-errors"])
 def pcie_log(log: KernelLog, pci: Pci | None, gpus: Gpus | None, *, hours: float = 24, corrected: int = 10) -> Findings:
     """The kernel log has no recent PCIe error or IOMMU fault of a GPU or NIC."""
     events = _events(log, "aer", hours) + _events(log, "iommu-fault", hours) if log.events else []

@@ -111,7 +111,7 @@ def speed(gpus: Gpus, *, share: float = 0.9) -> Findings:
     yield passed_for([gpu for gpu, _ in rated], gpus, "NVLink speeds")
 
 
-@check("nvlink.errors", causes=["nvlink-errors"], explained_by=["gpu-lost", "nvlink-down"])
+@check("nvlink.errors", causes=["nvlink-errors"], explained_by=["gpu-lost"], same_device=["nvlink-down"])
 def errors(gpus: Gpus, *, errors: int = 100, recoveries: int = 1) -> Findings:
     """NVLinks have few errors, and none had to be retrained."""
     counted = [(gpu, gpu.nvlinks.errors) for gpu in gpus.devices if gpu.nvlinks and gpu.nvlinks.errors is not None]

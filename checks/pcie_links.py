@@ -18,6 +18,7 @@ from nodecheck.words import count, figure
 
 _RESEAT = "Power the host off, and reseat the card, its riser and its cables."
 _IDLE = Note("A GPU's PCIe link drops to Gen1 at idle to save power, so its speed is judged only under load.")
+_BAD_LINK = ("pcie-link-degraded", "pcie-errors")
 _NOTHING = "no GPU or RDMA adapter shows its PCIe link"
 
 
@@ -183,7 +184,7 @@ def _reaches_root(device: PciDevice, tree: Tree) -> bool:
     return tree.path(device)[-1].parent is not None
 
 
-@check("pcie.errors", causes=["pcie-errors"], explained_by=["gpu-lost", "pcie-link-degraded", "pcie-errors"])
+@check("pcie.errors", causes=["pcie-errors"], explained_by=["gpu-lost"], same_device=_BAD_LINK)
 def errors(pci: Pci, gpus: Gpus | None, *, corrected_an_hour: int = 60, nonfatal: int = 10) -> Findings:
     """The links of GPUs and NICs have no fatal PCIe error since boot, and few others."""
     limit = round(corrected_an_hour * max(24, (pci.uptime or 0) / 3600))
@@ -213,7 +214,7 @@ def errors(pci: Pci, gpus: Gpus | None, *, corrected_an_hour: int = 60, nonfatal
     yield ok() if seen else skip("no GPU or RDMA adapter has AER counters")
 
 
-@check("pcie.replays", causes=["pcie-errors"], explained_by=["gpu-lost", "pcie-link-degraded", "pcie-errors"])
+@check("pcie.replays", causes=["pcie-errors"], explained_by=["gpu-lost"], same_device=_BAD_LINK)
 def replays(gpus: Gpus, pci: Pci | None, *, an_hour: int = 60) -> Findings:
     """GPUs seldom have to send a PCIe packet again."""
     hours = pci.uptime / 3600 if pci and pci.uptime else 30 * 24  # a paste does not say

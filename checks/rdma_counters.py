@@ -20,7 +20,7 @@ _ERRORS = {
 @check(
     "rdma.link-errors",
     causes=["rdma-link-flapping", "rdma-link-errors"],
-    explained_by=["rdma-port-down", "rdma-link-slow"],
+    same_device=["rdma-port-down", "rdma-link-slow"],
 )
 def link_errors(rdma: Rdma, *, flaps_a_day: float = 5, errors_an_hour: float = 120) -> Findings:
     """The compute rails neither flap nor gather errors."""

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 Findings: TypeAlias = Iterator[Finding | Measurement | Note | Table]
 
 HOSTS = "{hosts}"  # in advice, stands for the finding's hosts once equal findings are folded: `-w 'gpu[03-04]'`
+HOSTS_AND_A_PEER = "{hosts and a peer}"  # with one that passed, for a fault that shows only in a comparison
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Check:
     function: Callable[..., Findings]
     causes: Sequence[str]
     explained_by: Sequence[str]
+    same_device: Sequence[str]
     always: bool
 
     @property
@@ -90,14 +92,20 @@ def _need(name: str, hint: Any) -> Need:
 
 
 def check(
-    name: str, *, causes: Sequence[str] = (), explained_by: Sequence[str] = (), always: bool = False
+    name: str,
+    *,
+    causes: Sequence[str] = (),
+    explained_by: Sequence[str] = (),
+    same_device: Sequence[str] = (),
+    always: bool = False,
 ) -> Callable[[Callable[..., Findings]], Check]:
     """Declare a check named `family.topic` that can find these `causes`.
 
     Its findings give way on hosts that have a cause in `explained_by` at least as bad, so that one fault gives one
-    finding. With `always` it runs whatever `--only` and `--skip` say.
+    finding. A cause in `same_device` explains only the GPUs and adapters that its subject names. With `always` the
+    check runs whatever `--only` and `--skip` say.
     """
-    return lambda function: Check(name, function, causes, explained_by, always)
+    return lambda function: Check(name, function, causes, explained_by, same_device, always)
 
 
 class Details(TypedDict, total=False):
@@ -137,7 +145,7 @@ def finding(
 
 def ok(message: str = "", **details: "Unpack[Details]") -> Finding:
     """Looked at, and right. The message defaults to the check's title."""
-    return finding("pass", None, message, **details)
+    return finding("pass", None, message, **details) if details else Finding(status="pass", message=message)
 
 
 def warn(cause: str, message: str, **details: "Unpack[Details]") -> Finding:
@@ -157,4 +165,4 @@ def unknown(cause: str, message: str, **details: "Unpack[Details]") -> Finding:
 
 def skip(reason: str, **details: "Unpack[Details]") -> Finding:
     """Does not apply, needs root, or the hardware does not report it."""
-    return finding("skip", None, reason, **details)
+    return finding("skip", None, reason, **details) if details else Finding(status="skip", message=reason)

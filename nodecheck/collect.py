@@ -7,6 +7,7 @@ import msgspec
 
 from nodecheck.case import Case, Facts, Unseen
 from nodecheck.checking import HOSTS
+from nodecheck.heap import collector_paused
 from nodecheck.node.facts import HostFact
 from nodecheck.node.facts.system import Clock
 from nodecheck.node.plugin import run_plugin_probe
@@ -26,8 +27,9 @@ def collect(session: Session, case: Case, probes: Mapping[type[HostFact], Probe]
         session.wait_for_logins()
         session.wait([call for _, _, call in calls])
     finally:  # what has arrived survives Ctrl-C
-        for host, kind, call in calls:
-            record(case.host(host), kind, probes[kind], call)
+        with collector_paused():
+            for host, kind, call in calls:
+                record(case.host(host), kind, probes[kind], call)
 
 
 def _is_plugin(probe: Probe) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 from nodecheck.case import Case, Facts, Unseen
 from nodecheck.catalogue import modules_of
 from nodecheck.errors import InputError
+from nodecheck.heap import collector_paused
 from nodecheck.model import SCHEMA, Report
 from nodecheck.node.facts import FACT_TYPES
 from nodecheck.textfile import encoding_of, read_text
@@ -54,6 +55,7 @@ def _peek(path: str) -> bytes:
         return b""  # whoever reads it says why it cannot be read
 
 
+@collector_paused()
 def read_report(path: str) -> Report:
     text = read_text(path, MAX_BYTES)
     try:
@@ -89,6 +91,7 @@ def case_of(report: Report, path: str = "the report") -> Case:
     return case
 
 
+@collector_paused()
 def restore(report: Report, path: str, case: Case) -> None:
     """Add a saved report's facts to a case."""
     list(modules_of("nodecheck.node.facts"))  # fills FACT_TYPES

@@ -7,6 +7,7 @@ from functools import lru_cache
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 
+from nodecheck.knowledge.memo import once_a_fact
 from nodecheck.knowledge.nccl_settings import name_list
 from nodecheck.model import Status
 from nodecheck.node.facts.net import Network
@@ -50,19 +51,16 @@ def _ipv4_subnet(first: int, prefix: int) -> str:
     return f"{ip_address(first)}/{prefix}"
 
 
+@once_a_fact
 def endpoints(network: Network) -> list[Endpoint]:
     """The addresses of running interfaces in the order of `getifaddrs`: all of IPv4, then all of IPv6."""
-    known: tuple[object, list[Endpoint]] | None = network.__dict__.get("_endpoints")
-    if known is None or known[0] is not network.interfaces:
-        found = [
-            Endpoint(interface.name, address, int(prefix))
-            for interface in network.interfaces
-            if interface.running
-            for address, _, prefix in (text.partition("/") for text in interface.addresses)
-        ]
-        found.sort(key=lambda endpoint: ":" in endpoint.address)
-        known = network.__dict__["_endpoints"] = (network.interfaces, found)
-    return known[1]
+    found = [
+        Endpoint(interface.name, address, int(prefix))
+        for interface in network.interfaces
+        if interface.running
+        for address, _, prefix in (text.partition("/") for text in interface.addresses)
+    ]
+    return sorted(found, key=lambda endpoint: ":" in endpoint.address)
 
 
 def reachable_endpoints(network: Network) -> list[Endpoint]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from nodecheck.knowledge.memo import once_a_fact
 from nodecheck.knowledge.odd_one_out import majority
 from nodecheck.node.facts.rdma import Port, Rdma
 from nodecheck.words import fold
@@ -20,12 +21,12 @@ class Rails(NamedTuple):
 
 def rails_of(rdma: Rdma | None) -> Rails:
     """No file says which ports are for compute. They are the like ones that together carry most."""
-    if rdma is None or not rdma.ports:
-        return Rails([], [], [])
-    known: tuple[list[Port], Rails] | None = rdma.__dict__.get("_rails")  # a dozen checks ask
-    if known is None or known[0] is not rdma.ports:
-        known = rdma.__dict__["_rails"] = (rdma.ports, _sort_out(_physical(rdma.ports), rdma.partial))
-    return known[1]
+    return _rails(rdma) if rdma else Rails([], [], [])
+
+
+@once_a_fact
+def _rails(rdma: Rdma) -> Rails:
+    return _sort_out(_physical(rdma.ports), rdma.partial)
 
 
 def rails_by_host(rdmas: Mapping[str, Rdma], wanted: int | None = None) -> dict[str, Rails]:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from nodecheck.knowledge.memo import once_a_fact
 from nodecheck.node.facts.gpu import SWITCH, Gpu, Gpus, NvLinks, Place, Topology
 from nodecheck.node.facts.pci import Pci, PciDevice
 
@@ -113,8 +114,10 @@ def distance(tree: Tree, one: str | None, other: str | None) -> str | None:
 
 _DESIGN = ("address", "kind", "parent", "upstream", "device", "name", "rdma", "numa_node", "max_speed", "max_width")
 _design = attrgetter(*_DESIGN)
+_place = attrgetter("index", "bus_id", "numa_node", "cpus", "at")
 
 
+@once_a_fact
 def design_of(pci: Pci) -> Tree:
     """The tree as it was built, without its present state. Hosts of one kind share it, and what is derived from it."""
     return _tree(tuple(map(_design, pci.devices)))
@@ -139,18 +142,12 @@ def topology_of(gpus: Gpus | None, pci: Pci | None, pasted: Topology | None = No
     """
     if pasted or not gpus or not pci or not gpus.devices:
         return pasted
-    wiring = [
-        (
-            gpu.index,
-            gpu.bus_id,
-            gpu.numa_node,
-            gpu.cpus,
-            gpu.at,
-            tuple(gpu.nvlinks.peers.items() if gpu.nvlinks else ()),
-        )
-        for gpu in gpus.devices
-    ]
-    return _derive(design_of(pci), tuple(wiring))
+    return _derive(design_of(pci), _wiring(gpus))
+
+
+@once_a_fact
+def _wiring(gpus: Gpus) -> tuple[tuple[Any, ...], ...]:
+    return tuple((*_place(gpu), tuple(gpu.nvlinks.peers.items() if gpu.nvlinks else ())) for gpu in gpus.devices)
 
 
 @lru_cache(maxsize=256)
