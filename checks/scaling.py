@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from nodecheck.checking import Findings, check, finding, ok
+from nodecheck.checking import Findings, check, finding, ok, unknown
 from nodecheck.knowledge import scaling
-from nodecheck.model import Measurement, Note, Table
+from nodecheck.model import Finding, Measurement, Note, Table
 from nodecheck.node.facts.scaling import Run, Runs
 from nodecheck.words import count, duration, figure
 
@@ -13,6 +13,7 @@ PCIE_BUSBW = 10
 LARGEST_REPLICA = 5e9  # parameters: with Adam's 16 bytes each they fill 80 GB
 BUCKET_PENALTY = 3  # DDP's 25 MiB buckets can get as little as a third of the peak busbw
 CORES_A_GPU = 4
+TOO_GOOD = 1.2  # an efficiency that noise and caches do not give
 
 
 @check("scaling.efficiency", causes=["scaling-poor", "scaling-fixed-step-cost", "scaling-communication-bound"])
@@ -34,6 +35,9 @@ def efficiency(runs: Runs, *, min_efficiency: float = 0.8) -> Findings:
     run = min(larger, key=lambda run: scaling.efficiency(runs, run))
     if share := _all_reduce_share(runs, run):
         yield Note(share)
+    if run.counts == "steps" and not (runs.batch or runs.global_batch) and scaling.efficiency(runs, run) > TOO_GOOD:
+        yield _steps_got_faster(runs, run)
+        return
     if scaling.efficiency(runs, run) >= min_efficiency:
         yield ok(_result(runs, run))
         return
@@ -48,13 +52,24 @@ def efficiency(runs: Runs, *, min_efficiency: float = 0.8) -> Findings:
     )
 
 
+def _steps_got_faster(runs: Runs, run: Run) -> Finding:
+    faster = run.per_second / runs.runs[0].per_second
+    return unknown(
+        "scaling-poor",
+        f"a step is {figure(faster)} times as fast on {run.gpus} GPUs, which the same batch on each GPU does not give",
+        impact=f"if the batch over all GPUs stayed the same, the efficiency is "
+        f"{faster / scaling.ideal_speedup(runs, run.gpus):.0%}",
+        advice="Say which batch stayed the same: --global-batch N, or --batch N",
+    )
+
+
 def _result(runs: Runs, run: Run) -> str:
     first = runs.runs[0]
     work = {"tokens": "tokens a second", "jobs": "speed"}.get(run.counts, "samples a second")
     before, after = scaling.samples_a_second(runs, first), scaling.samples_a_second(runs, run)
     rates = f" ({figure(after)} against {figure(before)})" if before and after else ""
     return (
-        f"{run.gpus} GPUs give {scaling.speedup(runs, run):.2f} times the {work} of {first.gpus}{rates}: "
+        f"{run.gpus} GPUs give {scaling.speedup(runs, run):.2f} times the {work} of {count(first.gpus, 'GPU')}{rates}: "
         f"{scaling.efficiency(runs, run):.0%} efficiency"
     )
 
@@ -113,7 +128,7 @@ def _suspects(runs: Runs, run: Run, network: bool) -> list[str]:
             added * rate * 1e9 / scaling.traffic_factor(run.gpus) / runs.grad_bytes
             for rate in (NVLINK_BUSBW, PCIE_BUSBW)
         )
-        link += f" Over PCIe, {_many(over_pcie)} parameters would do it."
+        link += f" Over PCIe, the gradients of {_many(over_pcie)} parameters would take that long."
         if over_nvlink > LARGEST_REPLICA:
             link += f" NVLink is unlikely to explain {duration(added)}: that would take {_many(over_nvlink)}."
     return [cpu, link, straggler]
@@ -142,6 +157,8 @@ def _all_reduce_share(runs: Runs, run: Run) -> str | None:
     )
     if not step:
         return text + ". Quote the runs in it/s to see what share of a step that is."
+    if seconds > step * 1.5:
+        return text + ": longer than a whole step, so the job reduces less often or fewer bytes, or has a faster link."
     text += f": {min(seconds / step, 1):.0%} of a step"
     if (share := _explained(runs, run)) is None:
         return text + "."

@@ -32,7 +32,8 @@ def plan(runs: Runs) -> Findings:
     if prediction := _speedups(runs, anchor, runs.to):
         low, high = prediction
         base = count(runs.runs[0].gpus, "GPU")
-        rows.append(["speed-up", f"{figure(low)} to {figure(high)} times {base}, as the all_reduce overlaps or not"])
+        span = f"{figure(low)} to {figure(high)} times {base}, as the all_reduce overlaps or not"
+        rows.append(["speed-up", span if figure(low) != figure(high) else f"{figure(low)} times {base}"])
         yield planned(name="predicted_speedup", value=low, unit="ratio", expected=high)
     else:
         rows.append(["speed-up", "not predicted: that takes runs in it/s, --params, and --busbw or --report"])

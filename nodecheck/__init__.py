@@ -15,16 +15,20 @@ if TYPE_CHECKING:
     from nodecheck.errors import InputError
     from nodecheck.model import Finding, Measurement, Report
     from nodecheck.node.facts import HostFact
+    from nodecheck.node.facts.gpu import Gpus
+    from nodecheck.node.facts.rdma import Rdma
     from nodecheck.node.machine import Machine
     from nodecheck.node.probes import probe
 
 __all__ = [
     "Finding",
     "Findings",
+    "Gpus",
     "HostFact",
     "InputError",
     "Machine",
     "Measurement",
+    "Rdma",
     "Report",
     "check",
     "diagnose",
@@ -37,7 +41,17 @@ __all__ = [
     "warn",
 ]
 
-_MODULES = ("errors", "model", "node.facts", "node.machine", "node.probes", "checking", "api")
+_MODULES = (
+    "errors",
+    "model",
+    "node.facts",
+    "node.facts.gpu",
+    "node.facts.rdma",
+    "node.machine",
+    "node.probes",
+    "checking",
+    "api",
+)
 
 
 def __getattr__(name: str) -> Any:

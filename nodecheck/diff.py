@@ -10,9 +10,10 @@ from nodecheck.case import Case
 from nodecheck.checking import warn
 from nodecheck.judge import new_report
 from nodecheck.model import Finding, Report, Table
+from nodecheck.report.summary import TRIAL
 from nodecheck.saved import case_of, read_report
 from nodecheck.traits import ABSENT, traits_of
-from nodecheck.words import figure, fold
+from nodecheck.words import count, figure, fold
 
 NOISE = 0.15  # a measurement that moves by less has not changed
 
@@ -20,7 +21,8 @@ NOISE = 0.15  # a measurement that moves by less has not changed
 def compare(old_path: str, new_path: str) -> Report:
     old, new = read_report(old_path), read_report(new_path)
     rates = _common_rates(old, new)
-    report = new_report(new.hosts, [*_only_in(new, old), *_slower(rates)])
+    fresh = list(_only_in(new, old))
+    report = new_report(new.hosts, [*fresh, *_slower(rates)])
     report.command = "diff"
     report.context = [f"From {old_path} ({old.created}) to {new_path} ({new.created})"]
     changes = [*_host_changes(old, new), *_trait_changes(case_of(old, old_path), case_of(new, new_path))]
@@ -30,6 +32,10 @@ def compare(old_path: str, new_path: str) -> Report:
         Table(title="No longer reported", columns=["hosts", "was", "now"], rows=list(_gone(old, new))),
     ]
     report.tables = [table for table in tables if table.rows]
+    if (lasting := len(new.problems) - len(fresh)) > 0:
+        report.notes.append(
+            f"Not new, and so not counted: {count(lasting, 'problem')}. See nodecheck diagnose {new_path}"
+        )
     if not changes:
         report.notes.append("No version, setting, link or error counter changed, among those that both reports hold.")
     return report
@@ -87,7 +93,7 @@ def _common_rates(old: Report, new: Report) -> Rates:
 
     def rates(report: Report) -> dict[tuple[str, tuple[str, ...], str], float]:
         values = defaultdict(list)
-        for one in report.measurements:
+        for one in (one for one in report.measurements if one.name != TRIAL):
             if one.scope == "pair":
                 values[f"{one.name} of the median pair", tuple(sorted(report.hosts)), one.unit].append(one.value)
             elif one.scope not in ("sweep", "job"):

@@ -76,8 +76,7 @@ def _on_its_devices(echo: Finding, roots: list[Finding]) -> list[Finding]:
 
 
 def _add_cost(root: Finding, echo: Finding) -> None:
-    line = f"so also: {echo.message}"
     if not root.impact:
         root.impact = echo.message
-    elif root.impact != echo.message and len(root.evidence) < MAX_COSTS and line not in root.evidence:
-        root.evidence = [*root.evidence, line]
+    elif root.impact != echo.message and len(root.related) < MAX_COSTS and echo.message not in root.related:
+        root.related = [*root.related, echo.message]

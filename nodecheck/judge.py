@@ -76,7 +76,9 @@ def _merge(group: list[Finding]) -> Finding:
             for found in group[: MAX_EVIDENCE + 1]
             for line in found.evidence
         ]
-    return replace(first, hosts=hosts, involved=involved, evidence=list(dict.fromkeys(evidence))[:MAX_EVIDENCE])
+    evidence = list(dict.fromkeys(evidence))[:MAX_EVIDENCE]
+    related = list(dict.fromkeys(line for found in group for line in found.related))[:MAX_EVIDENCE]
+    return replace(first, hosts=hosts, involved=involved, evidence=evidence, related=related)
 
 
 def _name_hosts_in_advice(findings: list[Finding]) -> None:

@@ -80,15 +80,27 @@ def diagnose_files(paths: Sequence[str], shape: Shape, site: Site) -> Report:
     reports = {path: read_report(path) for path in dict.fromkeys(paths) if is_report(path)}
     for path, report in reports.items():
         restore(report, path, case)
+    pastes = [path for path in paths if path not in reports]
+    if reports and not (site.only or site.skip):
+        site = _as_saved(site, list(reports.values()), alone=len(paths) == 1)
     # What is said now overrides what a saved report holds.
     case.cluster.add(replace(case.expected, **_given(site.expected)))
     case.cluster.add(replace(case.shape, **_given(shape)))
-    if pastes := [path for path in paths if path not in reports]:
+    if pastes:
         read_into(case, pastes)
-    first = next(iter(reports.values()), None)
-    judged = report_of(case, site, first.command if first and not pastes else "diagnose")
+    commands = {report.command for report in reports.values()}
+    judged = report_of(case, site, commands.pop() if len(commands) == 1 and not pastes else "diagnose")
     judged.context[:0] = [f"{path}: a report of {saved.created or 'unknown date'}" for path, saved in reports.items()]
     return judged
+
+
+def _as_saved(site: Site, reports: Sequence[Report], alone: bool) -> Site:
+    """Judge what the run chose to judge. Its problems that no check here can judge again, a plugin's, stand."""
+    known = {name for check in site.catalogue.checks for name in (check.name, check.family)}
+    standing = [found for report in reports for found in report.problems if found.check not in known]
+    if alone and known.issuperset(only := reports[0].only):
+        site = site.select(only, [name for name in reports[0].skip if name in known])
+    return replace(site, catalogue=replace(site.catalogue, broken_plugins=site.catalogue.broken_plugins + standing))
 
 
 def judge_fact(fact: ClusterFact, site: Site, command: Command) -> Report:
@@ -101,10 +113,14 @@ def report_of(case: Case, site: Site, command: Command) -> Report:
     report = judge(case, site.catalogue, site.thresholds, site.waivers)
     report.command = command
     report.facts = facts_of(case)
+    report.only, report.skip = list(site.only), list(site.skip)
+    for words, names in (("Only", site.only), ("Without", site.skip)):
+        if names:
+            report.context.append(f"{words} {listed(names)}")
     if site.path:
         report.context.append(f"Settings from {site.path}")
     if foreign := sorted({key for facts in case.hosts.values() for key in facts.foreign}):
-        report.notes.append(f"Not judged, for want of their plugin: the facts {listed(foreign)}.")
+        report.notes.append(f"Not judged again, for want of their plugin: the facts {listed(foreign)}.")
     return report
 
 

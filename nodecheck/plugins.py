@@ -1,17 +1,20 @@
 """A site's own checks: single files, and packages that name a module in the entry point group `nodecheck.plugins`."""
 
+import dataclasses
 import re
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, wraps
 from importlib import import_module, metadata
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from nodecheck.catalogue import Catalogue
-from nodecheck.checking import Check, unknown
+from nodecheck.checking import Check, Findings, unknown
 from nodecheck.errors import InputError
 from nodecheck.node.facts import FACT_TYPES
 from nodecheck.textfile import read_text
@@ -55,10 +58,25 @@ def _add(catalogue: Catalogue, name: str, load: Callable[[], ModuleType]) -> Non
         )
         catalogue.broken_plugins.append(replace(broken, check="host.plugins"))
     else:
-        catalogue.checks += plugin.checks
+        catalogue.checks += map(_guarded, plugin.checks)
         catalogue.probes |= plugin.probes
         catalogue.plugin_playbooks |= plugin.plugin_playbooks
         catalogue.plugin_sources |= plugin.plugin_sources
+
+
+def _guarded(check: Check) -> Check:
+    """No type checker has seen a plugin, and a `subject=3` would spoil the saved report. Make that its own crash."""
+
+    @wraps(check.function)
+    def guarded(*facts: Any, **thresholds: Any) -> Findings:
+        said = check.function(*facts, **thresholds)
+        if not isinstance(said, Iterable):
+            raise TypeError("it must yield its findings, not return one")
+        for item in said:
+            yield msgspec.convert(msgspec.to_builtins(item), type(item))
+
+    guarded.__kwdefaults__ = check.thresholds
+    return dataclasses.replace(check, function=guarded)
 
 
 def _contents(module: ModuleType, catalogue: Catalogue) -> Catalogue:

@@ -1,6 +1,8 @@
 """A case inside a JSON report, and back."""
 
+import re
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -11,9 +13,13 @@ from nodecheck.errors import InputError
 from nodecheck.heap import collector_paused
 from nodecheck.model import SCHEMA, Report
 from nodecheck.node.facts import FACT_TYPES
+from nodecheck.node.facts.shape import Expected, Shape
 from nodecheck.textfile import encoding_of, read_text
 
 MAX_BYTES = 1 << 30
+
+# A prompt, a code fence or nodecheck's own progress may stand around a report.
+_START = re.compile(r'^\{\s*"schema"', re.MULTILINE)
 
 
 class _SavedFacts(msgspec.Struct, omit_defaults=True):
@@ -42,7 +48,9 @@ def is_report(path: str) -> bool:
     """Whether a file starts as a saved report does. Nothing is taken from stdin or a pipe."""
     head = _peek(path)
     text = head.decode(encoding_of(head), errors="ignore").lstrip("\ufeff \t\r\n")
-    return text.startswith("{") and any(f'"{key}"' in text for key in ("schema", "findings", "facts"))
+    if text.startswith("{"):
+        return any(f'"{key}"' in text for key in ("schema", "findings", "facts"))
+    return bool(_START.search(text)) and '"findings"' in text
 
 
 def _peek(path: str) -> bytes:
@@ -58,6 +66,8 @@ def _peek(path: str) -> bytes:
 @collector_paused()
 def read_report(path: str) -> Report:
     text = read_text(path, MAX_BYTES)
+    if (start := _START.search(text, 0, 4096)) and start.start():
+        text = "\n" * text.count("\n", 0, start.start()) + text[start.start() : text.rfind("}") + 1]
     try:
         content = msgspec.json.decode(text)
         schema = content.get("schema") if isinstance(content, dict) else None
@@ -99,12 +109,21 @@ def restore(report: Report, path: str, case: Case) -> None:
         saved = msgspec.convert(report.facts, _SavedCase)
         if not saved.hosts and not saved.cluster.seen:
             raise InputError(f"{path} holds no facts to judge")
+        if (saved.hosts.keys() & case.hosts.keys()) or _observed(saved.cluster.seen) & _observed(case.cluster.seen):
+            raise InputError(
+                f"{path} would hide another report of the same hosts or measurement. "
+                "Diagnose one at a time, or compare two with nodecheck diff."
+            )
         for host, facts in saved.hosts.items():
             _restore(facts, case.host(host))
         _restore(saved.cluster, case.cluster)
     except msgspec.ValidationError as error:
         raise InputError(f"{path} holds damaged facts: {error}") from None
-    case.context += saved.context
+    case.context += [line for line in saved.context if line not in case.context]
+
+
+def _observed(keys: Iterable[str]) -> set[str]:
+    return set(keys) - {Shape.key, Expected.key}
 
 
 def _restore(saved: _SavedFacts, facts: Facts) -> None:

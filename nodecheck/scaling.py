@@ -43,7 +43,8 @@ def read_runs(
 ) -> Runs:
     report = report or next((word for word in words if word.lower().endswith(".json")), None)
     # A quoted speed may hold spaces, and the shell then hands it over in pieces.
-    quoted = re.split(r"\s+(?=\d+:)", " ".join(word for word in words if word != report).strip())
+    line = re.sub(r"(?i)(?<=\d)\s*gpus?\s*:", ":", " ".join(word for word in words if word != report).strip())
+    quoted = re.split(r"\s+(?=\d+:)", line)
     runs = sorted(map(_run, quoted), key=lambda run: run.gpus)
     if batch and global_batch:
         raise InputError("give --batch or --global-batch, not both: one of them stayed the same in all runs")
@@ -90,6 +91,7 @@ def _run(text: str) -> Run:
 def _seconds(text: str) -> float | None:
     if re.fullmatch(r"\d{1,6}(:[0-5]\d){1,2}", text):  # as progress bars print it: 36:33, 1:45:49
         return float(sum(int(part) * 60**place for place, part in enumerate(reversed(text.split(":")))))
+    text += "m" if re.fullmatch(r"\d+h[0-5]\d", text) else ""
     if re.fullmatch(f"(?:{_TIME_PART}){{1,4}}", text):
         return sum(_amount(amount) * _SECONDS[unit] for amount, unit in re.findall(_TIME_PART, text))
     return None

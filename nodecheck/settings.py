@@ -1,5 +1,6 @@
 """A site's settings: `nodecheck.toml`."""
 
+import math
 import os
 import re
 import sys
@@ -37,9 +38,11 @@ class Site:
     thresholds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     waivers: Sequence[Waiver] = ()
     path: Path | None = None
+    only: Sequence[str] = ()
+    skip: Sequence[str] = ()
 
     def select(self, only: Sequence[str], skip: Sequence[str]) -> "Site":
-        return replace(self, catalogue=self.catalogue.select(only, skip))
+        return replace(self, catalogue=self.catalogue.select(only, skip), only=only, skip=skip)
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def read_settings(path: Path | None) -> SettingsFile:
     if path is None:
         return SettingsFile()
     try:
-        content = tomllib.loads(read_text(path, MAX_BYTES))
+        content = tomllib.loads(read_text(path, MAX_BYTES).replace("\u00a0", " "))  # as copied from a web page
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     empty = SettingsFile(path)
@@ -116,7 +119,8 @@ def _expected(file: SettingsFile) -> Expected:
     file.require_known("key", table, [part.name for part in fields(Expected)])
     expected = Expected()
     for key, value in table.items():
-        value = str(value) if key in ("gpu", "driver") else value
+        if key in ("gpu", "driver") and not isinstance(value, str):  # 550.10 would be read as 550.1
+            raise file.error(key, f'{key} takes one name, in quotes: {key} = "..."')
         value = getattr(file.convert(key, {key: value}, Expected), key)
         if not isinstance(value, str) and not 0 < value < 1e9:
             raise file.error(key, f"{key} must be above 0")
@@ -139,6 +143,8 @@ def _thresholds(file: SettingsFile, catalogue: Catalogue) -> dict[str, dict[str,
         file.require_known(f"threshold of {name}", table, defaults[name])
         for key, value in table.items():
             table[key] = file.convert(key, value, type(defaults[name][key]))
+            if isinstance(table[key], float) and math.isnan(table[key]):  # no value is ever past it
+                raise file.error(key, f"{key} must be a number")
     return thresholds
 
 

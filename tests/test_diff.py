@@ -43,6 +43,7 @@ def test_versions_settings_links_and_counters(old, tmp_path):
     ]
     assert [(found["cause"], found["hosts"]) for found in report["findings"]] == [("rdma-link-slow", ["gpu02"])]
     assert invoke("diff", old, new).exit_code == 1
+    assert "Not new, and so not counted: 1 problem" in invoke("diff", new, new).stdout
     assert rows(as_json("diff", new, old), "No longer reported")[0][2] == "passes"
 
 

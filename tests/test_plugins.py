@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from tests.running import ROOT, as_json, invoke, spawn
+from tests.running import ROOT, as_json, invoke, saved, spawn
+from tests.synthetic import probed, servers
 
 EXAMPLE = ROOT / "examples/plugin/scratch.py"
 ONLY = ("run", "--level", "quick", "--only", "host.scratch")
@@ -52,8 +53,29 @@ def test_an_installed_package_is_found_by_its_entry_point(tmp_path):
 def test_a_plugin_s_facts_outlast_a_reader_without_it(tmp_path):
     first, second = tmp_path / "first.json", tmp_path / "second.json"
     spawn(*ONLY, "--plugin", EXAMPLE, "--env", "SCRATCH=/no/such", "--output", first)
-    assert "example.scratch" in spawn("diagnose", first, "--output", second).stdout
+    without = spawn("diagnose", first, "--output", second)
+    assert (without.returncode, "example.scratch" in without.stdout) == (1, True)
     assert results(as_json("diagnose", second, "--plugin", EXAMPLE)) == [("fail", "/no/such is not there")]
+
+
+def test_a_plugin_judges_built_in_facts(tmp_path):
+    (config := tmp_path / "site.toml").write_text('[thresholds."gpu.site-vbios"]\napproved = "1.0"')
+    report = saved(probed(servers.hgx_h100()), tmp_path / "run.json")
+    judged = as_json("diagnose", report, "--plugin", EXAMPLE.with_name("vbios.py"), "--config", config)
+    assert [status for status, _ in results(judged, "gpu.site-vbios")] == ["warn"]
+
+
+def test_a_file_with_a_probe_may_import_any_public_name(tmp_path):
+    plugin = changed(tmp_path, "import Findings,", "import Gpus, Rdma, Report, Findings,")
+    assert results(as_json(*ONLY, "--plugin", plugin, "--env", "SCRATCH=/no")) == [("fail", "/no is not there")]
+
+
+@pytest.mark.parametrize("new", ['subject=3, advice="', 'hosts=[None], advice="'])
+def test_a_malformed_finding_is_that_check_s_crash(tmp_path, new):
+    plugin = changed(tmp_path, 'subject=scratch.path, advice="', new)
+    report = as_json(*ONLY, "--plugin", plugin, "--env", "SCRATCH=/no", "--output", tmp_path / "run.xml")
+    ((status, message),) = results(report)
+    assert (status, "host.scratch crashed" in message) == ("unknown", True)
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,24 @@ def test_a_report_as_other_tools_save_it(report, tmp_path, encoding):
     assert as_json("diagnose", tmp_path / "copy")["status"] == "fail"
 
 
+def test_a_report_with_the_progress_or_a_fence_around_it(report, tmp_path):
+    (tmp_path / "copy").write_text(f"```json\nReading 2 hosts\n{report.read_text()}```\n")
+    assert as_json("diagnose", tmp_path / "copy")["status"] == "fail"
+
+
+@pytest.mark.parametrize("line", ["--only host.disk", "--skip dataloader --workers 500", "--plugin /dev/null"])
+def test_judging_again_keeps_to_what_the_run_could_and_chose_to_judge(tmp_path, line):
+    before = as_json("run", "--level", "quick", *line.split(), "--output", tmp_path / "run.json")
+    assert as_json("diagnose", tmp_path / "run.json")["findings"] == before["findings"]
+
+
+def test_one_report_does_not_hide_another(report, tmp_path):
+    result = invoke("diagnose", report, saved(probed(*cluster(servers.hgx_h100, 2)), tmp_path / "healthy.json"))
+    assert (result.exit_code, "would hide another report" in result.stderr) == (2, True)
+    other = saved(probed(servers.hgx_h100(3)), tmp_path / "other.json")
+    assert as_json("diagnose", report, other)["hosts"] == ["gpu01", "gpu02", "gpu03"]
+
+
 def test_a_report_on_stdin(report):
     assert "gpu02" in spawn("diagnose", "-", input=report.read_text()).stdout
 

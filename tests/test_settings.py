@@ -35,6 +35,11 @@ def test_defaults_give_way_to_the_command_line(settings):
     assert invoke(*SLOW, "--format", "text").stdout.count("WARN") == 1
 
 
+def test_via_on_the_command_line_wins_over_a_default_transport(settings):
+    settings.write_text('[defaults]\ntransport\u00a0= "slurm"')
+    assert invoke("run", "-w", "a", "--via", "false {host}", "--dry-run").stdout == "a\n"
+
+
 def test_paths_are_relative_to_the_file(tmp_path):
     (tmp_path / "hosts.txt").write_text("a\nb\n")
     (config := tmp_path / "site.toml").write_text('[defaults]\nhosts = "hosts.txt"\n')
@@ -75,6 +80,8 @@ def test_the_expected_hardware_is_judged(settings, tmp_path):
         ('[thresholds."scaling.efficiency"]\nmin_eficiency = 1', "Did you mean 'min_efficiency'?"),
         ('[thresholds."scaling.efficiency"]\nmin_efficiency = "high"', ":2: min_efficiency = 'high'"),
         ('[expect]\ngpus = "many"', ":2: gpus = "),
+        ("[expect]\ndriver = 550.10", ":2: driver takes one name, in quotes"),
+        ('[thresholds."scaling.efficiency"]\nmin_efficiency = nan', ":2: min_efficiency must be a number"),
         ("[expect]\ngpus = 0", ":2: gpus must be above 0"),
         ('[[waivers]]\ncause = "scaling-poor"', ":2: each waiver needs a reason"),
         ('[[waivers]]\ncause = "scaling-por"\nreason = "x"', "Did you mean 'scaling-poor'?"),

@@ -1,5 +1,8 @@
 """The command line. Its modules import the rest of nodecheck only inside a command, so that --help is quick."""
 
+import os
+import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -13,20 +16,33 @@ from nodecheck.cli.scaling import scaling
 from nodecheck.errors import InputError
 
 
+def _open_closed_streams() -> None:
+    """A daemon may start us without them, and then the next file or pipe would take their numbers."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+
+
+def _complain(message: str) -> None:
+    from nodecheck.words import printable
+
+    with suppress(OSError):  # the exit status must still say why
+        click.echo(f"nodecheck: {printable(message, lines=True)}", err=True)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        _open_closed_streams()
         try:
             return super().invoke(ctx)
         except InputError as error:
-            from nodecheck.words import printable
-
-            click.echo(f"nodecheck: {printable(str(error), lines=True)}", err=True)
+            _complain(str(error))
             ctx.exit(2)
         except KeyboardInterrupt:
-            click.echo("nodecheck: interrupted before anything was checked", err=True)
+            _complain("interrupted before anything was checked")
             ctx.exit(3)
 
 

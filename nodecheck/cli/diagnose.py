@@ -46,7 +46,7 @@ def diagnose(files: tuple[str, ...], **options: Any) -> None:
         options, gpu=options["gpu"], nodes=options["nodes"], nics=nics, nic_gbps=gbps, busbw=options["expect_busbw"]
     )
     shape = shared.shape_of(options, {})  # this shell's settings say nothing of a paste
-    output = Output(options)
+    output = Output({**options, "files": files})
     output.finish(diagnose_files(files or ("-",), shape, site))
 
 
@@ -65,5 +65,5 @@ def diff(old: str, new: str, **options: Any) -> None:
     from nodecheck.cli.output import Output
     from nodecheck.diff import compare
 
-    output = Output(options)
+    output = Output({**options, "files": (old, new)})
     output.finish(compare(old, new))

@@ -137,11 +137,18 @@ def shape_of(options: Options, environ: Any) -> Shape:
     return Shape(options["workers"], options["ranks_per_host"], settings)
 
 
+def _typed(option: str) -> bool:
+    """Whether it is on the command line, which wins over the site's defaults."""
+    return click.get_current_context().get_parameter_source(option) is click.core.ParameterSource.COMMANDLINE
+
+
 def access_of(options: Options) -> Access:
     from nodecheck.options import Access
 
     if options["via"] and options["transport"]:
-        raise InputError("--via takes the place of a transport: give it or --transport, not both")
+        if _typed("via") == _typed("transport"):
+            raise InputError("--via takes the place of a transport: give it or --transport, not both")
+        options["transport" if _typed("via") else "via"] = None
     names = ("transport", "via", "wrap", "python", "identity", "fanout", "timeout")
     given = {name: options[name] for name in names if options[name] is not None}
     return Access(ssh_options=options["ssh_option"], **given)
@@ -151,7 +158,7 @@ def hosts_of(options: Options, access: Access) -> list[Host]:
     from nodecheck.hosts import parse_hosts, read_hosts
     from nodecheck.pipeline import default_hosts
 
-    typed = click.get_current_context().get_parameter_source("hosts") is click.core.ParameterSource.COMMANDLINE
+    typed = _typed("hosts")
     if options["host_sets"] and typed:
         raise InputError("give --hosts or -w, not both")
     if access.transport in ("slurm", "torchrun") and not (options["host_sets"] or typed):

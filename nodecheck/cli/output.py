@@ -18,6 +18,8 @@ from nodecheck.report.style import Style
 from nodecheck.textfile import require_writable, write_text
 from nodecheck.words import printable
 
+_INPUTS = ("files", "hosts", "env_file", "identity", "report", "plugin")
+
 
 class Output:
     """Where a command's report goes. Made first, so that a bad path is refused before any work is done."""
@@ -26,6 +28,8 @@ class Output:
         self._format = options["format"] or "text"
         self._redact = options["redact"]
         self.style = Style(verbose=options["verbose"], strict=options["strict"])
+        given = [options.get(name) for name in _INPUTS]
+        self._inputs = [name for one in given for name in (one if isinstance(one, tuple) else [one]) if name]
         self._files: dict[Path, Callable[[Report, Report], str]] = {}
         for name in options["output"]:
             self._add_report(Path(name))
@@ -33,19 +37,23 @@ class Output:
     def _add_report(self, path: Path) -> None:
         if not (form := EXTENSIONS.get(path.suffix.lower())):
             raise InputError(f"--output {path}: the extension says the format, one of {' '.join(EXTENSIONS)}")
-        require_writable(path)
-        self._files[path] = lambda _, shown: render(shown, form, self.style)
+        self._add(path, lambda _, shown: render(shown, form, self.style))
 
     def add_file(self, name: str | None, content: Callable[[Report], str]) -> None:
         """Another file made of the report, which --redact leaves alone."""
         if name is not None:
-            if (path := Path(name)) in self._files:
-                raise InputError(f"{name} is named for two outputs")
-            require_writable(path)
-            self._files[path] = lambda report, _: content(report)
+            self._add(Path(name), lambda report, _: content(report))
 
-    def deliver(self, report: Report) -> int:
-        """Write all that can be written, and give the exit status."""
+    def _add(self, path: Path, content: Callable[[Report, Report], str]) -> None:
+        require_writable(path)
+        if path.is_file() and any(os.path.isfile(name) and path.samefile(name) for name in self._inputs):
+            raise InputError(f"cannot write {path}: it is also an input, which would be lost")
+        if not path.is_char_device() and path.resolve() in map(Path.resolve, self._files):
+            raise InputError(f"{path} is named for two outputs")
+        self._files[path] = content
+
+    def finish(self, report: Report) -> NoReturn:
+        """Write all that can be written, and exit."""
         shown = report
         if self._redact:
             from nodecheck.report.redact import redact
@@ -60,10 +68,7 @@ class Output:
         show(render(shown, self._format, self._for_stdout()))
         if errors:
             raise InputError("\n".join(errors))
-        return report.exit_status(self.style.strict)
-
-    def finish(self, report: Report) -> NoReturn:
-        sys.exit(self.deliver(report))
+        sys.exit(report.exit_status(self.style.strict))
 
     def _for_stdout(self) -> Style:
         if not sys.stdout.isatty():

@@ -34,6 +34,6 @@ def scaling(runs: tuple[str, ...], **options: Any) -> None:
     from nodecheck.scaling import read_runs
 
     names = ("batch", "global_batch", "cores", "params", "grad_bytes", "busbw", "report", "to", "lr")
-    output = Output(options)
+    output = Output({**options, "files": runs})
     fact = read_runs(runs, **{name: options[name] for name in names})
     output.finish(judge_fact(fact, shared.site_of(options), "scaling"))

@@ -11,7 +11,7 @@ import click
 def on_one_node(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def start(**options: Any) -> None:
-        if options["transport"] != "torchrun" or options["dry_run"]:
+        if options["transport"] != "torchrun" or options["via"] or options["dry_run"]:
             return command(**options)
         sys.exit(_take_part(functools.partial(command, **options), options))
 

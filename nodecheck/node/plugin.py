@@ -15,9 +15,12 @@ def _inert(*_: Any, **__: Any) -> Any:
     return _inert
 
 
+def _any_public_name(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return _inert
+
+
 def run_plugin_probe(module: str, name: str, job_env: list[dict[str, Any]]) -> Any:
-    package = vars(sys.modules["nodecheck"])
-    package.update(dict.fromkeys(("Findings", "check", "fail", "ok", "skip", "unknown", "warn"), _inert))
-    package.update(dict.fromkeys(("Finding", "Measurement", "Report", "InputError", "diagnose", "run"), _inert))
-    package.update(HostFact=HostFact, Machine=Machine, probe=probe)
+    vars(sys.modules["nodecheck"]).update(HostFact=HostFact, Machine=Machine, probe=probe, __getattr__=_any_public_name)
     return run_probe(module, name, job_env)

@@ -48,7 +48,8 @@ class Curve(NamedTuple):
 
 
 def pair_bars(report: Report) -> Pairs | None:
-    pairs = sorted((one for one in report.measurements if one.scope == "pair"), key=lambda one: one.value)
+    pairs = [one for one in report.measurements if one.scope == "pair" and one.name == "all_reduce"]
+    pairs.sort(key=lambda one: one.value)
     if not pairs:
         return None
     expected = max((one.expected for one in pairs if one.expected), default=None)
@@ -66,16 +67,20 @@ def pair_bars(report: Report) -> Pairs | None:
 
 def curves(report: Report) -> list[Curve]:
     sweeps: dict[str, list[Measurement]] = defaultdict(list)
+    expected: dict[str, float] = {}  # a figure for the plateau, which the points do not repeat
     for one in report.measurements:
+        title = ", ".join(filter(None, [one.name, fold(one.hosts), one.subject, one.algorithm]))
+        if one.expected:
+            expected[title] = one.expected
         if one.scope == "sweep" and one.bytes and one.bytes > 0:
-            sweeps[", ".join(filter(None, [one.name, fold(one.hosts), one.subject, one.algorithm]))].append(one)
-    return [_curve(title, points) for title, points in sweeps.items() if len(points) > 1][:CURVES_SHOWN]
+            sweeps[title].append(one)
+    titles = [title for title, points in sweeps.items() if len(points) > 1][:CURVES_SHOWN]
+    return [_curve(title, sweeps[title], expected.get(title)) for title in titles]
 
 
-def _curve(title: str, points: list[Measurement]) -> Curve:
+def _curve(title: str, points: list[Measurement], expected: float | None) -> Curve:
     points = sorted(points, key=lambda one: one.bytes or 0)
     powers = [math.log2(one.bytes or 1) for one in points]
-    expected = max((one.expected for one in points if one.expected), default=None)
     step = _round_step(max(*(one.value for one in points), expected or 0) * 1.05 or 1)
 
     def x(power: float) -> float:

@@ -47,6 +47,7 @@ def _marks(nodes: tuple[Node, ...], findings: list[Finding]) -> dict[tuple[str, 
     drawn = {part.subject for node in nodes for branch in node.branches for part in branch.parts}
     marks: dict[tuple[str, str], Mark] = {}
     for finding in findings:  # the worst first
-        for part in sorted(parts_named(finding.subject) & drawn):
+        lost = {f"GPU {line}" for line in finding.evidence}  # one that does not answer is drawn by its address
+        for part in sorted((parts_named(finding.subject) | lost) & drawn):
             marks.setdefault((part, _MARKED.get(finding.family, "part")), Mark(finding.status, finding.message))
     return marks

@@ -26,6 +26,10 @@ def good_list(report: Report, hosts: Sequence[Host], strict: bool) -> str:
     doubted = {
         host for finding in _blocking(report, strict) for host in finding.hosts or finding.involved or report.hosts
     }
+    # A waiver quiets the report of a host that is down; a launcher still cannot use it.
+    doubted.update(
+        host for found in report.findings if found.waived and found.check == "host.reach" for host in found.hosts
+    )
     slots = {host.name: f" slots={host.slots}" for host in hosts if host.slots}
     return "".join(f"{host}{slots.get(host, '')}\n" for host in report.hosts if host not in doubted)
 

@@ -28,7 +28,7 @@ def _case(finding: Finding, strict: bool) -> Element:
     outcomes = {"fail": "failure", "unknown": "error", "skip": "skipped", "warn": "failure" if strict else None}
     outcome = "skipped" if finding.waived else outcomes.get(finding.status)
     message = f"waived ({finding.waiver}): {finding.message}" if finding.waived else finding.message
-    details = [f"{finding.status}: {message}", finding.impact, *finding.evidence, finding.advice]
+    details = [f"{finding.status}: {message}", finding.impact, *finding.related, *finding.evidence, finding.advice]
     body = SubElement(case, outcome, message=printable(message)) if outcome else SubElement(case, "system-out")
     body.text = printable("\n".join(filter(None, details)), lines=True)
     if finding.cause and outcome in ("failure", "error"):

@@ -23,9 +23,10 @@ def render(report: Report, style: Style) -> str:
     for table in report.tables:
         blocks += [f"## {_text(table.title)}", _table(table.columns, table.rows)]
     blocks += map(_text, report.notes)
-    if quiet := [finding for finding in report.findings if not finding.is_problem]:
-        blocks.append(_text(summary.tally(report)))
+    if tally := summary.tally(report):
+        blocks.append(_text(tally))
         if style.verbose:
+            quiet = [finding for finding in report.findings if not finding.is_problem]
             rows = [[found.status, found.check, summary.short(found.hosts), found.message] for found in quiet]
             blocks.append(_table(["Status", "Check", "Hosts", "Result"], rows))
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -36,8 +37,8 @@ def _problem(finding: Finding) -> Iterator[str]:
     status = f"{finding.status}, waived" if finding.waived else finding.status
     yield f"## {status}: {_text(finding.cause or finding.check)}" + (f" on {_text(where)}" if where else "")
     yield _text(finding.message)
-    labelled = {"So": finding.impact, "Waived": finding.waiver}
-    yield _bullets(f"**{label}:** {_text(text)}" for label, text in labelled.items() if text)
+    labelled = [("So", finding.impact), *(("Also", text) for text in finding.related), ("Waived", finding.waiver)]
+    yield _bullets(f"**{label}:** {_text(text)}" for label, text in labelled if text)
     if finding.evidence:
         yield "**Seen**\n\n" + _verbatim("\n".join(map(printable, finding.evidence)))
     if finding.advice:

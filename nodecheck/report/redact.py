@@ -11,21 +11,32 @@ from typing import Any
 import msgspec
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
+from nodecheck.case import UNNAMED
 from nodecheck.model import Report
 from nodecheck.words import fold
 
 # Fields whose values name something, by the kind of stand-in that they get.
 _NAMING = {"hosts": "host", "involved": "host", "host": "host", "hostname": "host", "host_of_rank": "host"}
 _NAMING |= {"user": "user", "serial": "serial", "uuid": "serial", "guid": "serial", "boot_id": "serial"}
-_NAMING |= {"domain": "serial"}
+_NAMING |= {"domain": "serial", "node_guid": "serial"}
 _OUR_WORDS = {"check", "status", "cause", "command", "scope", "unit", "kind", "created", "trouble", "phase"}
-_NO_SECRET = {"", "root", "localhost", "github.com", "docs.nvidia.com", "pytorch.org"}
+_OUR_WORDS |= {"only", "skip"}
+_NO_SECRET = {"", "localhost", "github.com", "docs.nvidia.com", "pytorch.org"}
+_NO_SECRET |= {"root", "user", "admin", "ubuntu", "nvidia"}  # stock accounts, and words of our own
 _LARGEST_SET = 100_000
+_MOST_WORDS = 20
 
 _USER = re.compile(r"(?:/home/|/[Uu]sers/|\bUser[= ])([\w.-]+)|(?<![\w.-])([\w.-]+)@[\w\[]")
-_JUMP_HOST = re.compile(r"\b(?:ProxyJump|HostName)=(?:[\w.-]+@)?([\w.-]+)", re.IGNORECASE)
+# Hosts that were not checked: a jump host, a rendezvous, or a peer in a log line.
+_OTHER_HOST = re.compile(
+    r"(?:\b(?i:ProxyJump|HostName)=|\b(?:MASTER_ADDR|NCCL_COMM_ID)=|\b(?:connect to host|resolve hostname) )"
+    r"(?:[\w.-]+@)?([\w.-]*\w)|(?<![\w.:-])([A-Za-z][\w.-]*)<\d+>"
+)
 _SERIAL = re.compile(r"(?:GPU-)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{2}(?::[0-9a-f]{2}){5}")
-_DOMAIN = re.compile(r"[\w.-]+\.(?:com|net|org|edu|gov|io|ai|cloud|local|internal|lan|cluster)")
+_DOMAIN = re.compile(
+    r"[\w.-]+\.(?:com|net|org|edu|gov|io|ai|cloud|local|localdomain|internal|lan|corp|cluster|svc)"
+    r"|[\w.-]+\.[a-z][a-z-]+\.(?!py|sh|so|cc|cu|md|pt|ko|gz|xz)[a-z]{2}"  # a country's, and no file's ending
+)
 _TOKEN = re.compile(
     r"(?P<colons>(?<![\w:])[0-9a-fA-F]{0,4}(?::[0-9a-fA-F]{0,4}){2,7}(?:(?:\.\d{1,3}){3})?(?![\w]))"
     r"|(?P<set>(?<![\w.-])[\w.-]+(?:\[[\d,/-]+\][\w.-]*)+)"
@@ -45,6 +56,8 @@ def _strings(value: Any, field: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(value, dict):
         for key, inner in value.items():
             yield from _strings(inner, field if field == "host_of_rank" else key)
+        if isinstance(value.get("name"), str) and isinstance(value.get("value"), str):  # a setting
+            yield "", f"{value['name']}={value['value']}"
     elif isinstance(value, list | tuple):
         for inner in value:
             yield from _strings(inner, field)
@@ -67,8 +80,8 @@ class _Redactor:
         for text in dict.fromkeys(text for _, text in strings):
             for found in _USER.finditer(text):
                 self._learn("user", found[1] or found[2])
-            for name in _JUMP_HOST.findall(text):
-                self._learn("host", name)
+            for found in _OTHER_HOST.finditer(text):
+                self._learn("host", found[1] or found[2])
         with suppress(OSError, KeyError):
             self._learn("user", getpass.getuser())
 
@@ -77,13 +90,15 @@ class _Redactor:
         if name not in self._stand_ins and name not in _NO_SECRET and not is_address and not _is_address(name):
             self._counts[kind] += 1
             self._stand_ins[name] = f"{kind}{self._counts[kind]:0{self._digits if kind == 'host' else 1}}"
+            if kind == "host" and (short := name.partition(".")[0]) not in self._hosts and re.search(r"\d", short):
+                self._stand_ins.setdefault(short, self._stand_ins[name])
         return self._stand_ins.get(name, name)
 
     def apply(self, value: Any, field: str = "") -> Any:
         if isinstance(value, str):
             return value if field in _OUR_WORDS else self._text(value)
         if isinstance(value, dict):
-            by_host = self._hosts.issuperset(value)  # else its keys are ours
+            by_host = all(key in self._hosts or key == UNNAMED for key in value)  # else its keys are ours
             return {self._text(key) if by_host else key: self.apply(inner, key) for key, inner in value.items()}
         return [self.apply(inner, field) for inner in value] if isinstance(value, list | tuple) else value
 
@@ -103,7 +118,21 @@ class _Redactor:
         first, _, rest = token.partition(".")
         if _DOMAIN.fullmatch(token) and not (first in self._stand_ins and rest in ("local", "internal")):
             return self._learn("host", token)
-        return re.sub(r"[^._]+", lambda part: self._stand_ins.get(part[0], part[0]), token)  # gpu01.log, topo_gpu01
+        return self._inside(token)
+
+    def _inside(self, token: str) -> str:
+        """Names that are a part of a longer one: `gpu-01.log`, `topo_gpu01`, `slurm-gpu01-ib0`, `10.0.0.1.txt`."""
+        pieces = re.split(r"([._-])", token, maxsplit=_MOST_WORDS)  # words, with a separator between each two
+        for start in range(0, len(pieces), 2):
+            for end in range(len(pieces), start, -2):
+                name, beside = "".join(pieces[start:end]), pieces[start - 1 : start] + pieces[end : end + 1]
+                stand_in = (
+                    self._address(name) if _is_address(name) and name in self._hosts else self._stand_ins.get(name)
+                )
+                if stand_in and not (name.isalpha() and "-" in beside):  # the host `gpu` is not in `gpu-lost`
+                    pieces[start:end] = [stand_in, *[""] * (end - start - 1)]
+                    break
+        return "".join(pieces)
 
     def _node_set(self, token: str) -> str:
         with suppress(NodeSetException):
@@ -117,7 +146,7 @@ class _Redactor:
     def _address(self, text: str) -> str:
         """An address in reserved space. Two that shared a subnet still do, so the report can be judged again."""
         address = ipaddress.ip_address(text)
-        if address.is_loopback or address.is_unspecified:
+        if address.is_loopback or int(address) < 1 << 16:  # lspci -d ::0604
             return text
         if address.version == 6 and address.ipv4_mapped:
             return f"::ffff:{self._address(str(address.ipv4_mapped))}"

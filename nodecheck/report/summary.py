@@ -1,5 +1,6 @@
 """What every report for people says, whatever its format."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import median
@@ -11,6 +12,16 @@ from nodecheck.model import SEVERITY, Finding, Measurement, Report, Status
 from nodecheck.words import count, figure, fold, size
 
 _SCOPES = {"gpu": "each GPU", "host": "in a host", "pair": "pairs", "cluster": ""}
+_NAMES = {
+    "gemm": "matrix multiply",
+    "sustained_gemm": "sustained multiply",
+    "memory": "memory copy",
+    "host_to_device": "copy from the host",
+    "device_to_host": "copy to the host",
+    "all_reduce_on_one_rail": "all_reduce on one rail",
+}
+_WANTS = re.compile(r"\bneeds? (root|--level \w+)")
+TRIAL = "all_reduce_trial"  # made with other settings than the job's; a finding tells of one that matters
 
 
 def short(hosts: Sequence[str], limit: int = 60) -> str:
@@ -30,8 +41,17 @@ def where(finding: Finding, limit: int = 60) -> str:
 def verdict(report: Report) -> str:
     """The answer in one line, to follow the status."""
     at_fault = [finding for finding in problems(report) if finding.status == report.status and not finding.waived]
-    if report.command == "run":
-        return _hosts_verdict(report, at_fault)
+    waived = sum(finding.waived for finding in problems(report))
+    answer = _hosts_verdict(report, at_fault) if report.command == "run" else _other_verdict(report, at_fault)
+    return answer + (f" ({count(waived, 'finding')} waived)" if waived else "")
+
+
+def _causes(findings: Iterable[Finding]) -> str:
+    causes = list(dict.fromkeys(finding.cause or finding.check for finding in findings))
+    return ", ".join(causes[:3]) + (", ..." if len(causes) > 3 else "")
+
+
+def _other_verdict(report: Report, at_fault: list[Finding]) -> str:
     if not at_fault:
         judged = any(finding.status == "pass" for finding in report.findings)
         return {
@@ -42,12 +62,12 @@ def verdict(report: Report) -> str:
         }[report.command]
     if report.command == "scaling" and report.status != "unknown":
         return "more GPUs are slower" if report.status == "fail" else "more GPUs buy much less than their share"
+    if report.command == "job" and _causes(at_fault) == "no-job":
+        return "there is no running job to judge"
     noun = {"fail": "fault", "warn": "warning"}.get(report.status, "open question")
     hosts = _among(report, at_fault)
     new = "new " if report.command == "diff" else ""
-    causes = list(dict.fromkeys(finding.cause or finding.check for finding in at_fault))
-    named = ", ".join(causes[:3]) + (", ..." if len(causes) > 3 else "")
-    return count(len(at_fault), new + noun) + (f" on {short(hosts, 40)}" if hosts else "") + f": {named}"
+    return count(len(at_fault), new + noun) + (f" on {short(hosts, 40)}" if hosts else "") + f": {_causes(at_fault)}"
 
 
 def _hosts_verdict(report: Report, at_fault: list[Finding]) -> str:
@@ -59,7 +79,8 @@ def _hosts_verdict(report: Report, at_fault: list[Finding]) -> str:
     if report.status == "warn":
         return f"{everyone} can run, with {count(len(at_fault), 'warning')}"
     if not named:
-        return "not ready, and no one host is to blame" if report.status == "fail" else "the check is not complete"
+        state = "not ready, and no one host is to blame" if report.status == "fail" else "the check is not complete"
+        return f"{state}: {_causes(at_fault)}"
     state = "could not be checked fully"
     if report.status == "fail":
         state = f"{'is' if len(named) == 1 else 'are'} not ready"
@@ -93,21 +114,29 @@ def _joined(group: list[Finding]) -> Finding:
     return joined
 
 
-def checks_with(report: Report, status: Status) -> list[Finding]:
-    return [finding for finding in report.findings if finding.status == status]
-
-
-def tally(report: Report) -> str:
+def tally(report: Report) -> str | None:
     """`43 checks passed, 2 skipped (pcie.acs needs root)`. A check counts under its worst result."""
     troubled = {finding.check for finding in report.findings if finding.is_problem}
-    passed = {finding.check for finding in checks_with(report, "pass")} - troubled
-    skips = [finding for finding in checks_with(report, "skip") if finding.check not in troubled | passed]
-    text = f"{count(len(passed), 'check')} passed"
-    if skips:
-        rootless = list(dict.fromkeys(finding.check for finding in skips if "root" in finding.message.split()))
-        why = f" ({', '.join(rootless)} {'needs' if len(rootless) == 1 else 'need'} root)" if rootless else ""
-        text += f", {len({finding.check for finding in skips})} skipped{why}"
-    return text + "."
+    passed = {finding.check for finding in report.findings if finding.status == "pass"} - troubled
+    skipped: dict[str, set[str]] = defaultdict(set)
+    for finding in report.findings:
+        if finding.status == "skip" and finding.check not in troubled | passed:
+            skipped[finding.check].update(_WANTS.findall(finding.message))
+    if report.command in ("scaling", "diff") or not (passed or skipped):
+        return None
+    why = f", {len(skipped)} skipped ({_why_skipped(skipped)})" if skipped else ""
+    return f"{count(len(passed), 'check')} passed{why}."
+
+
+def _why_skipped(wants: dict[str, set[str]]) -> str:
+    """What the reader could do to have them run, and that the others are no loss."""
+    reasons = []
+    for want in sorted(set().union(*wants.values()), reverse=True):
+        checks = [check for check in wants if want in wants[check]]
+        reasons.append(f"{checks[0]} needs {want}" if len(checks) == 1 else f"{len(checks)} need {want}")
+    if not all(wants.values()):
+        reasons.append("the rest have nothing to judge" if reasons else "nothing for them to judge")
+    return ", ".join(reasons)
 
 
 def host_grid(report: Report) -> dict[str, dict[str, Status]]:
@@ -136,7 +165,7 @@ class Figure(NamedTuple):
 def figures(report: Report) -> list[Figure]:
     groups: dict[tuple[str, str, str | None], list[Measurement]] = defaultdict(list)
     for measured in report.measurements:
-        if measured.scope in _SCOPES:
+        if measured.scope in _SCOPES and measured.name != TRIAL:
             groups[measured.name, measured.scope, measured.subject if measured.scope == "cluster" else None].append(
                 measured
             )
@@ -159,7 +188,7 @@ def _figure(group: list[Measurement]) -> Figure:
     details = []
     if first.scope == "cluster":
         details = [detail for detail in (first.transport, first.basis) if detail]
-    return Figure(", ".join(filter(None, [first.name, scope])), text, details)
+    return Figure(", ".join(filter(None, [_NAMES.get(first.name, first.name), scope])), text, details)
 
 
 def _span(ordered: list[float]) -> str:

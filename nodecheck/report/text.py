@@ -97,12 +97,22 @@ def _problem(finding: Finding, style: Style, explained: bool) -> Iterator[str]:
             return
     if finding.impact:
         yield from _field("so", _wrap(finding.impact, style, 13), style)
-    evidence = finding.evidence if style.verbose else [_cut(line) for line in finding.evidence[:EVIDENCE_LINES]]
+    related, evidence = finding.related, finding.evidence
+    if not style.verbose:
+        related = related[:EVIDENCE_LINES]
+        evidence = [_cut(line) for line in evidence if f"({line})" not in finding.message][:EVIDENCE_LINES]
+    yield from _field("also", [line for text in related for line in _wrap(text, style, 13)], style)
     yield from _field("seen", [printable(line) for line in evidence], style)
-    # Advice is never wrapped, so that a command in it can be pasted.
-    yield from _field("fix", printable(finding.advice or "", lines=True).splitlines(), style)
+    yield from _field("fix", list(_advice(finding.advice or "", style)), style)
     if finding.cause and not explained:
         yield from _field("more", [f"nodecheck explain {printable(finding.cause)}"], style)
+
+
+def _advice(advice: str, style: Style) -> Iterator[str]:
+    """Only a sentence is wrapped, so that a command can be pasted."""
+    for line in printable(advice, lines=True).splitlines():
+        is_sentence = line.endswith(".") and not line.endswith("..") and not set(line) & set("`#$")
+        yield from _wrap(line, style, 13) if is_sentence else [line]
 
 
 def _cut(line: str, limit: int = 200) -> str:
@@ -148,6 +158,5 @@ def _results(report: Report, style: Style) -> Iterator[str]:
 
 
 def _tally(report: Report, style: Style) -> list[str]:
-    if report.command in ("scaling", "diff") or all(finding.is_problem for finding in report.findings):
-        return []
-    return [printable(summary.tally(report)) + ("" if style.verbose else " -v lists them.")]
+    tally = summary.tally(report)
+    return _wrap(tally + ("" if style.verbose else " -v lists them."), style) if tally else []

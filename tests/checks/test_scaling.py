@@ -46,7 +46,7 @@ def test_the_batch_and_rate_for_sixteen(batch):
 
 def test_steps_are_not_samples():
     _, found, _ = scaling("1:9it/s 4:2it/s --batch 16 --cores 8")
-    assert "0.89 times the samples a second of 1 (128 against 144)" in found["message"]
+    assert "0.89 times the samples a second of 1 GPU (128 against 144)" in found["message"]
     assert "1. The CPU side: 2 cores a GPU" in found["advice"]
     assert "2. The link between the GPUs" in found["advice"]
 
@@ -59,6 +59,16 @@ def test_slower_steps_that_do_more_work():
 
 def test_good_scaling_is_quiet():
     assert scaling("1:1000samples/s 8:7600samples/s")[2]["status"] == "pass"
+
+
+def test_steps_that_got_faster_are_no_pass_until_the_batch_is_known():
+    _, found, _ = scaling("1:10it/s 8:20it/s")
+    assert (found["status"], found["impact"][-3:]) == ("unknown", "25%")
+    assert scaling("1:10it/s 8:20it/s --global-batch 64")[1]["status"] == "warn"
+
+
+def test_an_all_reduce_cannot_be_longer_than_its_step():
+    assert "longer than a whole step" in scaling("1gpu:1it/s 2 GPUs: 1it/s --params 1B --busbw 1")[2]["notes"][-1]
 
 
 @pytest.mark.parametrize("step", ["5.72", "2.51"])
@@ -97,6 +107,7 @@ def test_the_predicted_speedup():
         ("53k tokens/s", "tokens", 53e3),
         ("1.5M tok/s", "tokens", 1.5e6),
         ("4 h 50 min", "jobs", 1 / 17400),
+        ("4h50", "jobs", 1 / 17400),
         ("1:45:49", "jobs", 1 / 6349),
         ("36:33", "jobs", 1 / 2193),
     ],

@@ -9,7 +9,7 @@ import pytest
 from nodecheck import __version__
 from nodecheck.cli import main
 from tests.judging import catalogue
-from tests.running import COMMAND, invoke, spawn
+from tests.running import COMMAND, ROOT, as_json, invoke, spawn
 
 SLOWER = ("scaling", "1:9it/s", "4:2it/s")
 
@@ -96,6 +96,32 @@ def test_a_closed_stdout_keeps_the_verdict_and_the_file(tmp_path):
     )
     assert (result.returncode, result.stderr) == (1, "")
     assert json.loads((tmp_path / "r.json").read_text())["status"] == "fail"
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [("run --level quick >&- 2>&-", 0), ("diagnose <&-", 2), ("explain no-such 2>/dev/full", 2), ("list >&-", 0)],
+)
+def test_closed_streams_keep_the_exit_status(line, status):
+    result = subprocess.run(["sh", "-c", f'"$@" {line}', "sh", *COMMAND], capture_output=True, text=True)
+    assert (result.returncode, "Traceback" in result.stderr) == (status, False)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["diagnose a.txt --output ./a.txt", "run --hosts a.txt --good-hosts a.txt", "run --output b.txt --bad-hosts b.txt"],
+)
+def test_an_output_replaces_no_input_and_no_other_output(tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.txt").write_text("localhost\n")
+    result = invoke(*line.split())
+    assert (result.exit_code, (tmp_path / "a.txt").read_text()) == (2, "localhost\n")
+    assert "also an input" in result.stderr or "two outputs" in result.stderr
+
+
+def test_a_file_name_that_is_not_utf_8(tmp_path):
+    (path := tmp_path / os.fsdecode(b"caf\xe9.log")).symlink_to(ROOT / "examples/slow-job/nccl.log")
+    assert "caf?.log" in as_json("diagnose", path)["context"][0]
 
 
 @pytest.mark.cluster

@@ -21,6 +21,7 @@ def mixed():
             hosts=["gpu03"],
             subject="mlx5_4",
             impact="all_reduce with it reaches 188 GB/s",
+            related=["the pair gpu03 + gpu04 is slow"],
             advice="Reseat the cable.\nnodecheck run -w gpu03 --only rdma",
         ),
         *(
@@ -35,7 +36,8 @@ def mixed():
     report = new_report(hosts, findings)
     report.seconds, report.context = 24.0, ["Level standard"]
     report.measurements = [
-        Measurement(name="all_reduce", hosts=hosts[3:], value=365, unit="GB/s", expected=368, algbw=184, bytes=1 << 30)
+        Measurement(name="all_reduce", hosts=hosts[3:], value=365, unit="GB/s", expected=368, algbw=184, bytes=1 << 30),
+        Measurement(name="all_reduce_trial", scope="pair", value=9, unit="GB/s", subject="without NCCL_ALGO=Tree"),
     ]
     return report
 
@@ -44,13 +46,21 @@ def hostile():
     """Hostile text in every place that a node, a paste or a user can fill."""
     texts = dict.fromkeys(("subject", "impact", "advice", "cause"), HOSTILE)
     report = new_report(
-        [HOSTILE, "b"], [finding("fail", "gpu.x", HOSTILE, hosts=[HOSTILE], evidence=[HOSTILE], **texts)]
+        [HOSTILE, "b"],
+        [finding("fail", "gpu.x", HOSTILE, hosts=[HOSTILE], evidence=[HOSTILE], related=[HOSTILE], **texts)],
     )
     report.context = report.notes = [HOSTILE]
     report.tables = [Table(title=HOSTILE, columns=[HOSTILE], rows=[[HOSTILE]])]
     report.measurements = [
         Measurement(
-            name="x", hosts=[HOSTILE], value=1, unit="GB/s", scope=scope, subject=HOSTILE, basis=HOSTILE, bytes=size
+            name="all_reduce",
+            hosts=[HOSTILE],
+            value=1,
+            unit="GB/s",
+            scope=scope,
+            subject=HOSTILE,
+            basis=HOSTILE,
+            bytes=size,
         )
         for scope in ("cluster", "pair", "sweep")
         for size in (8, 16)

@@ -11,6 +11,7 @@ from nodecheck.options import Host
 from nodecheck.report import EXTENSIONS, render
 from nodecheck.report.hostlists import bad_list, good_list
 from nodecheck.report.style import Style
+from nodecheck.report.summary import tally
 from tests.cluster.fixtures import skip_unless_ci
 from tests.report.reports import HOSTILE, finding, hostile, mixed
 
@@ -18,10 +19,11 @@ from tests.report.reports import HOSTILE, finding, hostile, mixed
 def test_text():
     assert render(mixed(), "text", Style()) == (
         """\
-FAIL  1 of 16 hosts is not ready: gpu03                                     24 s
+FAIL  1 of 16 hosts is not ready: gpu03 (1 finding waived)                  24 s
 
 fail  gpu03  mlx5_4 links at 200 Gb/s; the other 127 ports link at 400
       so     all_reduce with it reaches 188 GB/s
+      also   the pair gpu03 + gpu04 is slow
       fix    Reseat the cable.
              nodecheck run -w gpu03 --only rdma
       more   nodecheck explain rdma-link-slow
@@ -54,6 +56,21 @@ def test_the_text_of_a_sick_cluster_fits_a_screen_and_names_every_cause():
     assert len(text.splitlines()) <= 50
     assert max(map(len, text.splitlines())) <= 120
     assert all(f"cause-{number}" in text for number in range(8))
+
+
+def test_the_tally_is_short_and_says_what_would_run_more():
+    reasons = ["its files need root"] * 40 + ["it needs --level deep", "no GPU"]
+    report = new_report(["a"], [finding("skip", f"gpu.x{number}", why) for number, why in enumerate(reasons)])
+    assert tally(report) == (
+        "0 checks passed, 42 skipped (40 need root, gpu.x40 needs --level deep, the rest have nothing to judge)."
+    )
+
+
+def test_a_terminal_wraps_sentences_and_never_a_command():
+    command = "export NCCL_IB_HCA=mlx5_0  # " + "or another " * 9 + "port."
+    report = new_report(["a"], [finding("fail", "gpu.x", "x", advice="Mend it " * 12 + f"now.\n{command}")])
+    lines = render(report, "text", Style(width=60)).splitlines()
+    assert [line.strip() for line in lines if len(line) > 60] == [command]
 
 
 def test_json_has_the_fixed_fields():
@@ -118,5 +135,7 @@ def test_host_lists():
     report = new_report([host.name for host in hosts], findings)
     assert (good_list(report, hosts, False), bad_list(report, False)) == ("good slots=8\nwarned\n", "failed\nunseen\n")
     assert (good_list(report, hosts, True), bad_list(report, True)) == ("good slots=8\n", "warned\nfailed\nunseen\n")
+    report.findings.append(finding("fail", "host.reach", "", hosts=["warned"], waived=True))
+    assert good_list(report, hosts, False) == "good slots=8\n"
     report.findings.append(finding("unknown", "host.plugins", "a plugin did not load"))
     assert good_list(report, hosts, False) == ""

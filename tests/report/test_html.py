@@ -12,7 +12,7 @@ from nodecheck.report.style import Style
 from tests.cluster.fixtures import skip_unless_ci
 from tests.report.reports import finding, hostile, mixed
 from tests.running import full_report
-from tests.synthetic import cluster, network, probed, servers
+from tests.synthetic import cluster, gpu, network, probed, servers
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def opened(browser):
 
 def test_the_verdict_and_the_fix_come_first(opened):
     page = opened(mixed())
-    assert page.inner_text("h1") == "FAIL 1 of 16 hosts is not ready: gpu03"
+    assert page.inner_text("h1") == "FAIL 1 of 16 hosts is not ready: gpu03 (1 finding waived)"
     assert page.get_by_text("Reseat the cable").bounding_box()["y"] < 300
 
 
@@ -56,6 +56,15 @@ def test_the_faulty_link_is_marked_in_the_drawing(opened):
     assert (faulty.locator(".numa").count(), faulty.locator(".box.gpu").count()) == (2, 8)
     assert [drawing.locator(".marked").count() for drawing in (faulty, healthy)] == [1, 0]
     assert faulty.locator("[data-part=mlx5_4] .outward.marked").is_visible()
+
+
+def test_a_lost_gpu_is_marked_and_every_branch_hangs_off_the_cpu(opened):
+    gpu.fall_off_bus(machine := servers.hgx_h100(), 3)
+    page = opened(full_report(probed(machine)))
+    assert page.locator(".box.gpu.marked").count() == 1
+    page.set_viewport_size({"width": 400, "height": 900})
+    assert len({branch.bounding_box()["y"] for branch in page.locator(".branch").all()}) == 2  # a row a NUMA node
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
 def test_a_thousand_hosts_stay_readable(opened):
@@ -78,9 +87,10 @@ def test_a_thousand_hosts_stay_readable(opened):
 def test_the_curve_lies_under_its_expected_line(opened):
     report = mixed()
     report.measurements = [
-        Measurement(name="all_reduce", scope="sweep", bytes=1 << power, value=power, unit="GB/s", expected=368)
+        Measurement(name="all_reduce", scope="sweep", bytes=1 << power, value=power, unit="GB/s")
         for power in range(15, 31)
     ]
+    report.measurements.append(Measurement(name="all_reduce", value=30, unit="GB/s", expected=368))
     page = opened(report)
     assert page.locator("svg circle").count() == 16
     assert page.locator("svg polyline").bounding_box()["y"] > page.locator("svg .expected").bounding_box()["y"] + 100
