@@ -1,10 +1,11 @@
-"""Real jobs on a GPU: the verdict of `nodecheck job`, the speed before and after its advice, and its own cost.
+"""Real jobs: the verdict of `nodecheck job`, the speed before and after its advice, and its own cost.
 
-    python -m benchmarks.job [FOLDER FOR THE JSON REPORTS]
+    python -m benchmarks.job [--cpu] [FOLDER FOR THE JSON REPORTS]
 
-It needs one CUDA GPU and about 16 cores, and takes two minutes.
+It needs one CUDA GPU and about 16 cores, and takes two minutes; with --cpu, two idle cores and no GPU.
 """
 
+import argparse
 import json
 import os
 import re
@@ -12,26 +13,29 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
 import psutil
 from tabulate import tabulate
 
-from tests.jobs import python, rate, running, started
+from tests.jobs import advised, cpu_faults, on_one_cpu, python, rate, running, started
 
 SECONDS = 3
 MODEL = ("--device", "cuda", "--width", 4096, "--rows", 640)
 COSTLY = (*MODEL, "--sample-ms", 3)
-ONE_CORE = ["taskset", "-c", "0"]
-JOBS = {
-    "8 workers": python(*COSTLY, "--workers", 8),
-    "1 worker": python(*COSTLY, "--workers", 1),
-    "0 workers": python(*COSTLY, "--workers", 0),
-    "8 workers on 1 core": [*ONE_CORE, *python(*COSTLY, "--workers", 8)],
-    "tiny model": python("--device", "cuda", "--workers", 8),
-    "slow storage": python(*MODEL, "--fetch-ms", 3, "--workers", 2),
-}
+
+
+def gpu_jobs():
+    return {
+        "8 workers": python(*COSTLY, "--workers", 8),
+        "1 worker": python(*COSTLY, "--workers", 1),
+        "0 workers": python(*COSTLY, "--workers", 0),
+        "8 workers on 1 core": on_one_cpu(python(*COSTLY, "--workers", 8)),
+        "tiny model": python("--device", "cuda", "--workers", 8),
+        "slow storage": python(*MODEL, "--fetch-ms", 3, "--workers", 2),
+    }
 
 
 def watch(*options):
@@ -61,7 +65,7 @@ def problems(report):
 
 def row(name, speed, report, share):
     (job,) = (host["seen"]["job"] for host in report["facts"]["hosts"].values())
-    busy = "/".join(f"{job['gpus'][0][key]:.0%}" for key in ("busy", "memory_busy", "power"))
+    busy = "/".join(f"{gpu[key]:.0%}" for gpu in job["gpus"][:1] for key in ("busy", "memory_busy", "power"))
     verdict = ", ".join(finding["cause"] for finding in problems(report)) or report["notes"][0].partition(".")[0]
     return [name, speed and f"{speed:.1f}", busy, verdict, f"{share:.1%}"]
 
@@ -71,16 +75,6 @@ def measured(command):
         rate(job)
         report, share = watch()
         return median(rate(job) for _ in range(5)), report, share  # the lines that it printed meanwhile
-
-
-def follow(command, report):
-    """The command with the advice applied, if the advice is one that a command line can follow."""
-    advice = "\n".join(finding["advice"] for finding in problems(report))
-    if wider := re.search(r"taskset -c (\S+)", advice):
-        return ["taskset", "-c", wider[1], *command[len(ONE_CORE) :]], wider[0]
-    if workers := re.search(r"num_workers=(\d+)", advice):
-        return [*command[:-1], workers[1]], workers[0]
-    return None, None
 
 
 def two_ranks():
@@ -96,21 +90,23 @@ def two_ranks():
         yield "its peer is stopped", None, *watch("--pid", str(first.pid))
 
 
-def runs():
-    for name, command in JOBS.items():
+def runs(jobs):
+    for name, command in jobs.items():
         speed, report, share = measured(command)
         yield name, speed, report, share
-        better, change = follow(command, report)
-        if better:
-            yield f"{name}, then {change}", *measured(better)
-    yield from two_ranks()
+        if better := advised(command, problems(report)):
+            yield f"{name}, then {better[1]}", *measured(better[0])
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cpu", action="store_true")
+    parser.add_argument("folder", nargs="?", help="for the JSON reports")
+    options = parser.parse_args()
     rows = []
-    for name, speed, report, share in runs():
-        for folder in sys.argv[1:]:
-            Path(folder, re.sub(r"\W+", "-", name) + ".json").write_text(json.dumps(report))
+    for name, speed, report, share in runs(cpu_faults()) if options.cpu else chain(runs(gpu_jobs()), two_ranks()):
+        if options.folder:
+            Path(options.folder, re.sub(r"\W+", "-", name) + ".json").write_text(json.dumps(report))
         rows.append(row(name, speed, report, share))
         print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
     print(tabulate(rows, ["Job", "Steps/s", "GPU busy/memory/power", "Verdict", "Watcher's CPU"], "github"))

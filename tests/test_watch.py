@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import pytest
 
 from tests.cluster import NODECHECK, Run, wait_until
-from tests.jobs import python, rate, running, torchrun
+from tests.jobs import advised, cpu_faults, rate, running, torchrun
 
 pytestmark = [
     pytest.mark.alone,
@@ -20,46 +20,29 @@ WATCH = ("job", "--seconds", "1.2", "--format", "json")
 # So that a busy machine does not starve the job. The kernel weighs whole sessions first, and each job has its own.
 FAVOUR = 'echo -15 2>/dev/null >/proc/self/autogroup; exec nice -n -15 "$@"'
 FIRST_IN_LINE = ["sh", "-c", FAVOUR, "sh"] if os.geteuid() == 0 else []
-COSTLY = ("--sample-ms", 1.25, "--step-ms", 12)  # 40 ms a batch
 LIGHT = ("--sample-ms", 0.1, "--step-ms", 24)
 
 
-def watched(command, **options):
-    """Its steps a second, and the findings about it."""
-    with running([*FIRST_IN_LINE, *command], start_new_session=True, **options) as job:
+def watched(command):
+    """The findings about it."""
+    with running([*FIRST_IN_LINE, *command], start_new_session=True) as job:
         done = subprocess.run([*NODECHECK, *WATCH, "--pid", str(job.pid)], capture_output=True, text=True)
         run = Run(done.returncode, done.stdout, done.stderr)
         assert run.status == 0, run
-        return max(rate(job) for _ in range(2)), run.findings
+        return run.findings
 
 
-@pytest.fixture(scope="module")
-def speed_with_two_workers():
-    with running([*FIRST_IN_LINE, *python(*COSTLY, "--workers", 2)], start_new_session=True) as job:
-        return max(rate(job) for _ in range(4))
-
-
-def on_one_cpu(command):
-    return ["taskset", "-c", str(min(os.sched_getaffinity(0))), *command]
-
-
-@pytest.mark.parametrize(
-    ("wrap", "workers", "env", "cause", "advice"),
-    [
-        (list, 1, {}, "too-few-workers", "num_workers="),
-        (list, 0, {}, "loading-in-main", "num_workers=2"),
-        (on_one_cpu, 2, {}, "workers-starved", "taskset -c"),
-        (list, 2, {"OMP_PROC_BIND": "CLOSE", "OMP_PLACES": "threads"}, "import-pins-cpu", "unset OMP_PLACES OMP_PROC"),
-    ],
-)
-def test_a_loader_fault_is_named_and_its_fix_is_faster(speed_with_two_workers, wrap, workers, env, cause, advice):
-    speed, findings = watched(wrap(python(*COSTLY, "--workers", workers)), env=os.environ | env)
-    assert [(finding["cause"], advice in finding["advice"]) for finding in findings] == [(cause, True)]
-    assert speed_with_two_workers > 1.2 * speed
+@pytest.mark.parametrize("cause", ["too-few-workers", "loading-in-main", "workers-starved", "import-pins-cpu"])
+def test_a_loader_fault_is_named_and_is_gone_after_its_advice(cause):
+    command = cpu_faults()[cause]
+    findings = watched(command)
+    assert [finding["cause"] for finding in findings] == [cause]
+    better, _ = advised(command, findings)
+    assert watched(better) == []
 
 
 def test_ranks_under_torchrun_wait_for_slow_storage():
-    _, findings = watched(torchrun(["--standalone", "--nproc-per-node", 2], *LIGHT, "--fetch-ms", 3))
+    findings = watched(torchrun(["--standalone", "--nproc-per-node", 2], *LIGHT, "--fetch-ms", 3))
     assert [(finding["cause"], finding["subject"]) for finding in findings] == [("slow-storage", "rank 0-1")]
 
 

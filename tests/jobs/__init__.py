@@ -1,6 +1,8 @@
 """Real PyTorch jobs to watch: `with running(python("--workers", 1)) as job:` once it takes steps."""
 
 import contextlib
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,21 @@ TRAIN = Path(__file__).with_name("train.py")
 
 def python(*options):
     return [sys.executable, str(TRAIN), *map(str, options)]
+
+
+def on_one_cpu(command):
+    return ["taskset", "-c", str(min(os.sched_getaffinity(0))), *command]
+
+
+def cpu_faults():
+    """A job for each loader fault that needs no GPU. A sleep is its step, and two free workers keep up with that."""
+    job = ("--sample-ms", 1, "--batch", 31, "--step-ms", 20, "--workers")
+    return {
+        "too-few-workers": python(*job, 1),
+        "loading-in-main": python(*job, 0),
+        "workers-starved": on_one_cpu(python(*job, 2)),
+        "import-pins-cpu": ["env", "OMP_PROC_BIND=CLOSE", "OMP_PLACES=threads", *python(*job, 2)],
+    }
 
 
 def torchrun(launch, *options):
@@ -42,3 +59,15 @@ def running(command, **options):
     with started(command, **options) as job:
         rate(job)
         yield job
+
+
+def advised(command, findings):
+    """The command with the findings' advice followed, and that change; None if no command line can follow it."""
+    advice = "\n".join(finding["advice"] for finding in findings)
+    if wider := re.search(r"taskset -c (\S+)", advice):
+        return ["taskset", "-c", wider[1], *command[command.index(sys.executable) :]], wider[0]
+    if names := re.search(r"unset ([A-Z_ ]*[A-Z])", advice):
+        return [word for word in command if word.partition("=")[0] not in names[1].split()], names[0]
+    if workers := re.search(r"num_workers=(\d+)", advice):
+        return [*command, "--workers", workers[1]], workers[0]
+    return None
