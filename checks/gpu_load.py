@@ -45,7 +45,7 @@ class _Test(NamedTuple):
         return f"{figure(self.work.rate)} {unit} in {'sustained ' * (self.work.name == 'sustained_gemm')}{what}"
 
 
-@check("gpu.results", causes=["gpu-wrong-results", "gpu-load-failed", "host-in-use"], explained_by=["gpu-compute-mode"])
+@check("gpu.results", causes=["gpu-wrong-results", "gpu-load-failed", "host-in-use"], same_device=["gpu-compute-mode"])
 def results(load: GpuLoad, gpus: Gpus) -> Findings:
     """Each GPU finishes its tests, with right results."""
     device = {gpu.uuid: gpu for gpu in gpus.devices}
@@ -77,7 +77,7 @@ def results(load: GpuLoad, gpus: Gpus) -> Findings:
 @check(
     "gpu.speed",
     causes=["gpu-slow", "gpu-slowdown"],
-    explained_by=["gpu-slowdown", "gpu-power-limit", "gpu-clocks-lowered"],
+    same_device=["gpu-slowdown", "gpu-power-limit", "gpu-clocks-lowered"],
 )
 def speed(
     loads: Mapping[str, GpuLoad],
@@ -135,7 +135,7 @@ def _slow(host: str, test: _Test, status: Status, against: str, slowdown: tuple[
     )
 
 
-@check("pcie.copies", causes=["gpu-copy-slow"], explained_by=["pcie-link-degraded", "pcie-bottleneck"])
+@check("pcie.copies", causes=["gpu-copy-slow"], same_device=["pcie-link-degraded", "pcie-bottleneck"])
 def copies(
     loads: Mapping[str, GpuLoad], gpus: Mapping[str, Gpus], *, share: float = 0.65, share_of_link: float = 0.25
 ) -> Findings:

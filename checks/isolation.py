@@ -76,7 +76,12 @@ def pairs(
     if len(found.hosts) > 2:
         yield ok(f"pairs reach about {rate(usual.busbw)}, and none is slower", hosts=found.hosts)
     else:
-        yield skip("two hosts make one pair, and no other to compare it with: if it is slow, either may be the one")
+        yield skip("two hosts make one pair, with no other to compare it with")
+        if should.value is None:
+            yield Note(
+                f"{fold(found.hosts)} make one pair, with no figure to hold it to. If {rate(usual.busbw)} is slow for "
+                "their network, either may be the one: a third host would tell, and --expect-busbw sets a figure."
+            )
 
 
 def _healthy_rate(standing: Standing) -> float:

@@ -30,7 +30,7 @@ def gpu_errors(counters: GpuCounters) -> Findings:
     yield ok()
 
 
-@check("rdma.new-errors", causes=["rdma-link-errors"], explained_by=["rdma-link-errors", "rdma-link-flapping"])
+@check("rdma.new-errors", causes=["rdma-link-errors"], same_device=["rdma-link-errors", "rdma-link-flapping"])
 def rdma_errors(counters: RdmaCounters, *, lost_packets: int = 1000) -> Findings:
     """The error counters of RDMA ports do not grow during the all_reduce."""
     by_port: dict[str, list[Growth]] = {}

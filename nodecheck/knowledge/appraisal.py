@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from nodecheck.case import UNNAMED
 from nodecheck.knowledge.bandwidth import Expectation, Hardware, expect
 from nodecheck.knowledge.curves import LIVE, plateau
-from nodecheck.knowledge.gpus import Model, model_of
+from nodecheck.knowledge.gpus import Model, is_superchip, model_of
 from nodecheck.knowledge.hardware import Inventory
+from nodecheck.knowledge.results import NO_FIGURE, has_no_figure
 from nodecheck.knowledge.transport import adapter_names, over_tcp
 from nodecheck.node.facts.collective import Point, Run
 from nodecheck.node.facts.nccl_log import NcclLog
@@ -15,6 +16,7 @@ from nodecheck.words import count
 
 _USUAL_PORTS = {"V100": (4, 100), "A100": (8, 200), "A800": (8, 200)}  # as their DGX has; later ones 8 x 400
 _MANY = 1000  # hosts, where busbw / algbw is too near 2 to count them. Their number does not change a ring
+_MOST_OVER_PORTS = 450  # GB/s; a host of Grace superchips has four ports of up to 800 Gb/s
 _EFA_PORTS = {"V100": (1, 100), "A100": (4, 100)}  # later ones 32 x 100
 
 
@@ -54,11 +56,12 @@ def appraise(run: Run, inventory: Inventory, logs: Mapping[str, NcclLog | None])
     run = replace(run, ranks=run.ranks or (log.ranks if log else None))
     hardware = inventory.of_all(hosts, run.gpu)
     said = inventory.described.nodes if inventory.described else None
-    nodes = run.nodes or inventory.expected.nodes or (log and log.nodes) or _nodes_of(run, point, hardware[0], said)
+    counted = run.nodes or inventory.expected.nodes or _nodes_in(log)
+    nodes = counted or _nodes_of(run, point, hardware[0], said)
     unknown = Expectation(None, "the number of hosts is not known")
     found = Appraisal(run, point, hosts, nodes, hardware[0], unknown, log=log, only_two=len(logs) == len(hosts) == 2)
-    if run.backend != "nccl":
-        return replace(found, expectation=Expectation(None, f"no figure is known for {run.backend}"))
+    if has_no_figure(run.backend, found.hardware, nodes):
+        return replace(found, expectation=NO_FIGURE)
     if nodes is None:
         return found
     found = min((_with(found, each) for each in hardware), key=lambda each: each.expectation.value or float("inf"))
@@ -66,10 +69,29 @@ def appraise(run: Run, inventory: Inventory, logs: Mapping[str, NcclLog | None])
         return found
     if nodes > 1 and log and over_tcp(log) and not found.hardware.nics:
         return _with(found, replace(found.hardware, nics=0))
+    if nodes > 1 and is_superchip(run.gpu) and (linked := _over_nvlink(found)):
+        return linked
     if found.expectation.value is None:
         return _best_guess(found)
-    one_host_is_a_guess = nodes == 1 and not (run.nodes or inventory.expected.nodes or said or (log and log.nodes))
-    return replace(found, assumed="one host") if one_host_is_a_guess else found
+    return replace(found, assumed="one host") if nodes == 1 and not (counted or said) else found
+
+
+def _nodes_in(log: NcclLog | None) -> int | None:
+    """Older versions do not say it. A host's ranks tell, if none is missing from its log."""
+    if log is None or log.nodes or not log.ranks:
+        return log and log.nodes
+    local = len(log.local_ranks)
+    whole = local in (4, 8) and log.ranks % local == 0 and log.local_ranks[-1] - log.local_ranks[0] == local - 1
+    return log.ranks // local if whole else None
+
+
+def _over_nvlink(found: Appraisal) -> Appraisal | None:
+    """In an NVL72 rack NVLink joins the hosts too. Only a figure beyond any ports shows that."""
+    model = found.hardware.model
+    if found.point.busbw <= _MOST_OVER_PORTS or not model:
+        return None
+    inside = expect(replace(found.hardware, nvlinks=model.links), nodes=1, ranks=4, collective=found.run.collective)
+    return replace(found, expectation=Expectation(inside.value, f"NVLink joins these hosts: {inside.basis}"))
 
 
 def _nodes_of(run: Run, point: Point, hardware: Hardware, said: int | None) -> int | None:
@@ -91,9 +113,15 @@ def _with(found: Appraisal, hardware: Hardware, assumed: str | None = None) -> A
 
 def _best_guess(found: Appraisal) -> Appraisal:
     """The most usual hardware; or, where not even the GPU is known, a less usual one that gives just this figure."""
-    guesses = [guess for hardware in _usual(found) if (guess := _with(found, hardware, _words(found, hardware))).share]
+    guesses = [_with(found, hardware, _words(found, hardware)) for hardware in _usual(found)]
+    guesses = [guess for guess in guesses if guess.share and not _disproved(guess)]
     fitting = (guess for guess in guesses[1:] if 0.9 <= (guess.share or 0) <= 1.1)
     return next(fitting, guesses[0]) if guesses else found
+
+
+def _disproved(guess: Appraisal) -> bool:
+    """The run is faster than that hardware can be, whatever the algorithm."""
+    return guess.point.busbw > (2 if guess.nodes == 2 else 1.4) * (guess.expected or 0)
 
 
 def _usual(found: Appraisal) -> Iterator[Hardware]:
@@ -102,7 +130,9 @@ def _usual(found: Appraisal) -> Iterator[Hardware]:
         return
     if found.nodes != 1 and known.nics == 0:
         return
-    models = [known.model] if known.model else [model_of("H100"), model_of("A100")]
+    models = (
+        [known.model] if known.model else list(map(model_of, _likely_gpus(found.run.version or (log and log.version))))
+    )
     for model in filter(None, models):
         efa = log is not None and "efa" in log.signs
         nics, gbps = _usual_ports(model, efa)
@@ -118,6 +148,12 @@ def _usual(found: Appraisal) -> Iterator[Hardware]:
         yield usual
         if model.family == "A100" and not (known.model or known.nics or log):
             yield replace(usual, nics=4)
+
+
+def _likely_gpus(nccl: str | None) -> tuple[str, ...]:
+    """NCCL knows the H100 from 2.15 on."""
+    old = nccl and tuple(map(int, nccl.split("."))) < (2, 15)
+    return ("A100", "V100") if old else ("H100", "A100")
 
 
 def _usual_ports(model: Model, efa: bool) -> tuple[int, int]:

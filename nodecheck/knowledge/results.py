@@ -6,11 +6,16 @@ from nodecheck.model import Measurement
 from nodecheck.node.facts.groups import Breakdown, Result
 from nodecheck.words import figure
 
-NO_FIGURE = Expectation(None, "gloo over TCP has no dependable figure, so hosts are compared with each other")
+NO_FIGURE = Expectation(None, "gloo has no dependable figure, so hosts can only be compared with each other")
+
+
+def has_no_figure(backend: str, hardware: Hardware, nodes: int | None) -> bool:
+    """The hardware says nothing of gloo, but the user may."""
+    return backend != "nccl" and not (hardware.busbw and nodes != 1)
 
 
 def expected_of(result: Result, hardware: Hardware, backend: str, algorithm: str | None) -> Expectation:
-    if backend == "gloo" and not (hardware.busbw and len(result.hosts) > 1):
+    if has_no_figure(backend, hardware, len(result.hosts)):
         return NO_FIGURE
     return expect(hardware, nodes=len(result.hosts), ranks=result.ranks, algorithm=algorithm)
 

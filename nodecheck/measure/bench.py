@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from nodecheck.knowledge.bandwidth import Expectation
@@ -46,8 +46,8 @@ class Bench:
         self._max_groups, self._given = max_groups, given
         self._changes: dict[str, object] = {}  # that each host's ranks ran with, once they have run
         self._logs: dict[str, NcclLog] = {}  # of those ranks
-        self._longest = 0.0
-        self._hung = False
+        self._longest: dict[Hashable, float] = defaultdict(float)  # by kind of job
+        self._hung: set[Hashable] = set()
 
     def alive(self, hosts: Iterable[str]) -> list[str]:
         answering = set(self.session.hosts)
@@ -64,11 +64,12 @@ class Bench:
         log = self.members[host].facts.get(NcclLog)
         return self.backend == "gloo" or bool(log and over_tcp(log))
 
-    @property
-    def patience(self) -> float:
-        """A hang costs the time-out once. After that we know how long a run takes, and expect more hangs."""
-        timeout = self.session.access.timeout
-        return min(timeout, max(MIN_PATIENCE, 3 * self._longest or timeout / 3)) if self._hung else timeout
+    def _patience(self, job: Job) -> float:
+        """A hang costs the time-out once. After that we know how long such a run takes, and expect more hangs."""
+        timeout, kind = self.session.access.timeout, _kind(job)
+        if kind not in self._hung:
+            return timeout
+        return min(timeout, max(MIN_PATIENCE, 3 * self._longest[kind] or timeout / 2))
 
     def run(self, jobs: Sequence[Job]) -> list[Outcome]:
         """The jobs share no host. They run at once, except that those on one GPU take turns."""
@@ -110,8 +111,7 @@ class Bench:
             limited = len(job.hosts) > 1 and len(running) >= (self._max_groups or math.inf)
             if not limited and taken.isdisjoint(gpus := self._gpus(job)):
                 taken.update(gpus)
-                patience = 2 * self.session.access.timeout if job.sweep else self.patience
-                running[number] = Group(self.session, self.members, waiting.pop(number), patience)
+                running[number] = Group(self.session, self.members, waiting.pop(number), self._patience(job))
 
     def _gpus(self, job: Job) -> list[str | None]:
         members = [self.members[host] for host in job.hosts]
@@ -125,10 +125,10 @@ class Bench:
         result = Result(list(job.hosts), ranks=ranks, collective=job.collective)
         result.over_tcp = len(job.hosts) > 1 and (first_log is None or over_tcp(first_log))
         if breakdown:
-            self._hung |= breakdown.kind == "hang"
+            self._hung.update([_kind(job)] if breakdown.kind == "hang" else [])
             self._forget(job.hosts)
             return Outcome(replace(result, breakdown=_with_logged(breakdown, errors)), logs=logs)
-        self._longest = max(self._longest, 0 if job.sweep else group.seconds)
+        self._longest[_kind(job)] = max(self._longest[_kind(job)], group.seconds)
         points = []
         for timing in group.timings:
             algbw = timing.bytes / timing.seconds / 1e9
@@ -164,6 +164,11 @@ class Bench:
                 interfaces.get(own, "lo" if own.startswith("127.") else own) for own in rank.progress.addresses
             )
         return "gloo over TCP" + (f" on {listed(sorted(names)[:4])}" if names else "")
+
+
+def _kind(job: Job) -> Hashable:
+    """Jobs of one kind take about equally long: in one host, in a pair or in more."""
+    return min(len(job.hosts), 3), job.sweep
 
 
 def _bus_factor(collective: str, ranks: int) -> float:

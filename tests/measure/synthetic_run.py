@@ -66,9 +66,11 @@ def healthy(group):
     return min(365.0, 46.0 * ports) * (1 if all(side.gpudirect for side in group.values()) else 0.2) if ports else 1.1
 
 
-def measured(machines, network=healthy, level="standard", shape=None, only=(), session=None, max_pairs=None):
+def measured(
+    machines, network=healthy, level="standard", shape=None, only=(), session=None, max_pairs=None, expected=None
+):
     session = session or SyntheticSession(machines, network)
-    case = probed(*machines, shape=shape or Shape(env=list(machines[0].job_env.values())))
+    case = probed(*machines, shape=shape or Shape(env=list(machines[0].job_env.values())), expected=expected)
     plan = Plan(level=level, max_pairs=max_pairs)
     wanted = catalogue().select(only).wanted
     prepare(session, case, plan, wanted)

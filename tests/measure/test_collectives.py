@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from nodecheck.measure import collectives
-from nodecheck.node.facts.shape import Shape
+from nodecheck.node.facts.shape import Expected, Shape
 from nodecheck.node.facts.system import System
 from nodecheck.session import Failure
 from tests.measure.synthetic_run import CRASH, HANG, WRONG, SyntheticSession, healthy, measured
@@ -325,3 +325,16 @@ def test_a_hang_costs_the_whole_time_out_once():
     measured(machines, session=session, shape=Shape(ranks_per_host=1), only=["allreduce"])
     assert waits[0] == 30
     assert set(waits[1:]) == {5}
+
+
+def test_a_lone_pair_with_no_expected_figure_says_that_either_may_be_slow():
+    report = measured(hosts(2, servers.laptop), lambda group: 0.012)
+    assert report.problems == []
+    assert any("either may be the one" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("server", [servers.laptop, servers.one_gpu_guest], ids=["gloo", "nccl"])
+def test_the_users_figure_is_held_to_over_tcp_too(server):
+    report = measured(hosts(2, server), lambda group: 0.012, expected=Expected(busbw=0.05))
+    assert verdicts(report) == [("fail", "allreduce-slow", [], ["gpu01", "gpu02"])]
+    assert "either may be the one" in report.problems[0].impact

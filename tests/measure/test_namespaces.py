@@ -8,6 +8,15 @@ HAS_GPU = os.path.exists("/dev/nvidiactl")
 INTERFACE = "NCCL_SOCKET_IFNAME" if HAS_GPU else "GLOO_SOCKET_IFNAME"
 ALL_REDUCE = ("--only", "allreduce")
 SOCKETS = ("--only", "net.sockets", "--timeout", "6")
+HANGS_IN_CONNECTING = """
+import os, sys, time
+
+def hang_in_gloo():
+    if "torch.distributed" in sys.modules:
+        sys.modules["torch.distributed"].ProcessGroupGloo = lambda *_: time.sleep(3600)
+
+os.register_at_fork(after_in_child=hang_in_gloo)
+"""
 
 
 def mbit(measurement):
@@ -121,3 +130,15 @@ def test_without_torch_hosts_are_unknown_and_not_good(make_cluster, tmp_path):
     assert (run.status, run.problems) == (3, {("torch-missing", "h1"), ("torch-missing", "h2")}), run
     assert "--python" in run.findings[0]["advice"]
     assert (tmp_path / "good").read_text() == ""
+
+
+def test_a_rank_that_stops_costs_one_time_out_and_the_report_says_where(make_cluster, tmp_path):
+    """h2's ranks hang inside the library, while the host itself goes on answering."""
+    (tmp_path / "sitecustomize.py").write_text(HANGS_IN_CONNECTING)
+    cluster = make_cluster(3)
+    cluster["h2"].set_env(PYTHONPATH=str(tmp_path))
+    run = cluster.check(*ALL_REDUCE, "--timeout", "12", "--env", "CUDA_VISIBLE_DEVICES=")
+    assert run.problems == {("collective-failed", "h2")}, run
+    assert "hangs while connecting to its peers" in run.findings[0]["message"]
+    assert whole(run)["hosts"] == ["h1", "h3"]
+    assert cluster.leftovers() == {}
