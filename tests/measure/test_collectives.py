@@ -114,7 +114,7 @@ def test_a_slow_link_is_one_finding_that_has_the_measurement():
     machines[2].write(network.port_folder("mlx5_4") + "/rate", "200 Gb/sec (2X NDR)")
     report = measured(machines, across(188.0, lambda group: "gpu03" in group))
     assert verdicts(report) == [("fail", "rdma-link-slow", ["gpu03"], [])]
-    assert "reaches 188 GB/s; other pairs reach 365 GB/s of 368 expected" in str(report.problems[0].evidence)
+    assert "reaches 188 GB/s; other pairs reach 365 GB/s of 368 expected" in str(report.problems[0].related)
 
 
 def test_the_setting_of_one_host_is_proven_on_that_host():
