@@ -1,6 +1,9 @@
 """Hosts that could not be reached, or were lost on the way."""
 
-from nodecheck.checking import HOSTS, Findings, check, fail, ok
+from collections import Counter
+from collections.abc import Mapping
+
+from nodecheck.checking import HOSTS, Findings, check, fail, finding, ok
 from nodecheck.model import Finding
 from nodecheck.node.facts.reach import Reach, Trouble
 
@@ -32,7 +35,8 @@ TROUBLES: dict[Trouble, tuple[str, str, str]] = {
     "key-refused": (
         "ssh-key-refused",
         "it refuses the SSH key",
-        "Install your key with ssh-copy-id, or name the right one with --identity and the user as USER@HOST.",
+        "Install your key with ssh-copy-id, or name the right one with --identity and the user as USER@HOST.\n"
+        "A key with a passphrase needs ssh-add first; a password needs --transport paramiko.",
     ),
     "host-key-unknown": (
         "ssh-host-key-unknown",
@@ -49,6 +53,16 @@ TROUBLES: dict[Trouble, tuple[str, str, str]] = {
         "login-failed",
         "the login ended before a command could run",
         "Run the same login by hand and read what it says.",
+    ),
+    "way-failed": (
+        "way-to-hosts-failed",
+        "the login failed on the way there, at a jump host or in the ssh config",
+        f"Mend what ssh complains of, until the login works by hand with no prompt. Then: {AGAIN}",
+    ),
+    "overloaded": (
+        "login-node-overloaded",
+        "the machine that runs nodecheck was stopped or could not keep up",
+        f"Run it again without a break; on a busy machine, add --fanout 16: {AGAIN}",
     ),
     "wrapper-failed": (
         "wrapper-failed",
@@ -81,42 +95,65 @@ SILENT_IN = {
     "python": "the login worked, and its Python never started",
     "code": "the login worked, and our code never arrived",
 }
+NOT_THE_HOSTS = ("way-failed", "overloaded")
+# When no host is left, these more likely have one cause on our side than one on each host.
+ALL_AT_ONCE = {"lost": "all were lost during the run", "down": "none can be reached", "silent": "none answered"}
+MANY = 3
 
 
 @check("host.reach", causes=[*dict.fromkeys(cause for cause, _, _ in TROUBLES.values()), "process-stuck"], always=True)
-def reach(reach: Reach) -> Findings:
+def reach(reaches: Mapping[str, Reach]) -> Findings:
     """The host answers, from the login to the end of the run."""
-    if reach.trouble:
-        yield _trouble(reach, *TROUBLES[reach.trouble])
-    elif reach.has_torch is not None:
-        yield ok()
-    if reach.stuck:
-        yield fail(
-            "process-stuck",
-            "a process of ours is stuck in the kernel and cannot be killed",
-            impact="a job that makes the same call hangs there too",
-            advice="Drain the host and reboot it; if a network mount is dead, bring that back first.",
-            evidence=[f"process {stuck.pid}: {stuck.stage or 'no stage noted'}" for stuck in reach.stuck],
-        )
+    troubles = Counter(reach.trouble for reach in reaches.values())
+    for host, reach in reaches.items():
+        if reach.trouble:
+            widespread = not troubles[None] and troubles[reach.trouble] >= MANY
+            yield _trouble(host, reach, reach.trouble, widespread)
+        elif reach.has_torch is not None:
+            yield ok(hosts=[host])
+        if reach.stuck:
+            yield fail(
+                "process-stuck",
+                "a process of ours is stuck in the kernel and cannot be killed",
+                impact="a job that makes the same call hangs there too",
+                advice="Drain the host and reboot it; if a network mount is dead, bring that back first.",
+                evidence=[f"process {stuck.pid}: {stuck.stage or 'no stage noted'}" for stuck in reach.stuck],
+                hosts=[host],
+            )
 
 
-def _trouble(reach: Reach, cause: str, message: str, advice: str) -> Finding:
-    impact = NOT_CHECKED
-    if reach.trouble == "silent":
-        message = SILENT_IN.get(reach.phase or "", message)
-    elif reach.trouble == "old-python":
+def _trouble(host: str, reach: Reach, trouble: Trouble, widespread: bool) -> Finding:
+    cause, message, advice = TROUBLES[trouble]
+    impact, blamed = NOT_CHECKED, trouble not in NOT_THE_HOSTS
+    if not blamed:
+        impact = "this report is partial, and says nothing against these hosts"
+    elif trouble == "silent" and reach.phase in SILENT_IN:
+        message = SILENT_IN[reach.phase]
+    elif widespread and trouble in ALL_AT_ONCE:
+        message, impact, blamed = ALL_AT_ONCE[trouble], "what they share is more likely at fault than each", False
+        advice = f"Look at this machine's link, VPN or jump host, then at their switch and power. Then: {AGAIN}"
+    elif trouble == "old-python":
         message = f"its Python is {reach.python_version}; nodecheck needs 3.8 or newer"
-    elif reach.trouble == "no-python" and reach.wanted_python:
+    elif trouble == "no-python" and reach.wanted_python:
         message = f"--python {reach.wanted_python} is missing or does not start"
         advice = "Give a path that exists on every host, mount the file system that holds it, or leave --python out."
-    elif reach.trouble in ("wrapper-failed", "login-failed") and (words := reach.said[-1:] or [reach.detail])[0]:
+    elif trouble in ("wrapper-failed", "login-failed") and (words := reach.said[-1:] or [reach.detail])[0]:
         message += f": {words[0]}"
     elif reach.phase == "work":
         impact = "its later checks did not run; a job would hang or crash with it"
     evidence = [
         *(line for line in (reach.detail, *reach.said) if line not in message),
-        reach.python if reach.trouble == "old-python" else None,
-        f"it was running {', '.join(reach.doing)}" if reach.doing else None,
-        f"by hand: {reach.login}" if reach.login and reach.phase == "login" else None,
+        reach.python if trouble == "old-python" else None,
+        f"it was running {', '.join(reach.doing)}" if reach.doing and blamed else None,
+        f"by hand: {reach.login}" if reach.login and reach.phase == "login" and trouble != "overloaded" else None,
     ]
-    return fail(cause, message, impact=impact, advice=advice, evidence=evidence)
+    return finding(
+        "unknown" if trouble == "overloaded" else "fail",
+        cause,
+        message,
+        impact=impact,
+        advice=advice,
+        evidence=evidence,
+        hosts=[host] if blamed else [],
+        involved=[] if blamed else [host],
+    )

@@ -149,7 +149,7 @@ def _on_hosts(
         case.cluster.add(Interruption(list(case.hosts)))
     for name, reach in session.reach.items():
         case.host(name).add(reach)
-    case.context.insert(0, "; ".join([what, *_interpreters(case)]))
+    case.context[:0] = ["; ".join([what, *_interpreters(case)]), *session.notes]
     report = report_of(case, site, command)
     if access.transport == "slurm":
         report.notes += drain_notes(report)

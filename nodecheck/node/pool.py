@@ -6,7 +6,6 @@ import _socket
 import json
 import mmap
 import os
-import time
 from contextlib import suppress
 from typing import Any, Callable, Dict
 
@@ -58,8 +57,8 @@ class Worker:
 class Pool:
     """`report(message, value)` receives each call's result, and each change in which processes cannot be killed."""
 
-    def __init__(self, report: Callable[[dict[str, Any], bytes], None]) -> None:
-        self._report = report
+    def __init__(self, report: Callable[[dict[str, Any], bytes], None], now: Callable[[], float]) -> None:
+        self._report, self._now = report, now
         self._notes = memoryview(mmap.mmap(-1, MAX_WORKERS * progress.NOTE_BYTES))
         self._workers: dict[str, Worker] = {}
         self._dying: list[Worker] = []
@@ -115,9 +114,9 @@ class Pool:
             elif target.deadline is None:
                 if target.pid and target.queue:
                     self._begin(target)
-            elif time.monotonic() > target.deadline:
+            elif self._now() > target.deadline:
                 self._lose(target, "timeout", f"no result within {target.queue[0]['timeout']:g} s")
-            elif time.monotonic() > target.began + OVERTAKE_SECONDS and not processes.wants_cpu(target.pid):
+            elif self._now() > target.began + OVERTAKE_SECONDS and not processes.wants_cpu(target.pid):
                 self._overtake(target)
         self._dying = [target for target in self._dying if not self._bury(target)]
         self._set_stuck({pid: stage for pid, stage in self._stuck.items() if processes.is_running(pid)})
@@ -132,7 +131,7 @@ class Pool:
         if target.deadline is None:
             self._note(target)[0] = 0
         target.ending = (kind, message)
-        target.deadline = time.monotonic() + DYING_SECONDS
+        target.deadline = self._now() + DYING_SECONDS
         self._dying.append(target)
 
     def _lose(self, target: Worker, kind: str, message: str = "") -> None:
@@ -174,7 +173,7 @@ class Pool:
             if target.queue:
                 self._begin(target)
             return
-        target.began = time.monotonic()
+        target.began = self._now()
         target.deadline = target.began + request["timeout"]
         with suppress(OSError):  # a dead worker shows as the end of its socket
             if child:
@@ -208,7 +207,7 @@ class Pool:
         """Fail a killed worker's calls once it is gone, or once it is clear that it will not go."""
         if target.pid and target.status is None:
             if processes.is_running(target.pid):
-                if time.monotonic() < (target.deadline or 0):
+                if self._now() < (target.deadline or 0):
                     return False
                 if processes.is_stuck(target.pid):
                     self._set_stuck({**self._stuck, target.pid: progress.last_note(self._note(target))})

@@ -15,10 +15,10 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from nodecheck.node import processes
+from nodecheck.node.attention import PATIENCE_SECONDS, PING_SECONDS, Attention
 from nodecheck.node.pool import Pool
 from nodecheck.node.worker import ENDING_SIGNALS, encode
 
-PATIENCE_SECONDS = 40  # without a heartbeat; a lost link closes nothing
 LINE_BYTES = 990  # srun keeps lines of up to 1024 bytes whole
 
 
@@ -26,7 +26,9 @@ class Supervisor:
     def __init__(self, token: str, address: str) -> None:
         self._address = os.fsencode(address)
         self._prefix = b"%s %s " % (token.encode(), self._address)
-        self.pool = Pool(self._report)
+        # Ranks wait for each other through the login node, so their time stops while it is silent.
+        self._attention = Attention(lapse=1.5 * PING_SECONDS)
+        self.pool = Pool(self._report, self._attention.now)
 
     def run(self, unread: bytes) -> None:
         """Serve until stdin closes or says to."""
@@ -45,6 +47,7 @@ class Supervisor:
                 if not data:
                     return
                 signal.alarm(PATIENCE_SECONDS)
+                self._attention.renew()
                 unread += data
 
     def _obey(self, line: bytes) -> bool:

@@ -20,6 +20,7 @@ SLACK_SECONDS = 8.0  # for a node to kill a late worker and say so
 COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 ASSIGNMENT = re.compile(r"\b([A-Za-z_][A-Za-z0-9_]*=)\S.*")
 
+# Why the script ended, by how far it had come.
 ENDED_IN: dict[Phase, Trouble] = {
     "login": "login-failed",
     "wrapper": "wrapper-failed",
@@ -86,11 +87,11 @@ class Link:
             self._enter("work" if verb == b"ready" else "code", now)
         elif verb == b"no-stdin":
             self.phase = "login" if self._access.wrap is None else "wrapper"
-            self.end("it does not pass stdin on")
+            self.give_up(ENDED_IN[self.phase], "it does not pass stdin on")
         elif verb == b"no-python":
             self.give_up("old-python" if self.reach.python else "no-python", "")
         elif verb == b"exit":
-            self.end(f"it ended with status {int(body)}")
+            self.give_up(ENDED_IN[self.phase], f"it ended with status {int(body)}")
         else:
             raise ValueError(verb)
 
@@ -104,7 +105,7 @@ class Link:
                 self._message.clear()
                 self._receive(msgspec.json.decode(header, type=Message), value)
         elif verb == b"exit":
-            self.end("nodecheck's process there " + ("was killed" if int(body) > 128 else "ended"))
+            self.give_up("lost", "nodecheck's process there " + ("was killed" if int(body) > 128 else "ended"))
         elif verb != b"pong":
             raise ValueError(verb)
 
@@ -133,14 +134,12 @@ class Link:
             if now > call.deadline:
                 self.calls.pop(number).fail(Failure("timeout", "the host gave no result in time"))
 
-    def forgive(self, seconds: float) -> None:
-        """That time passed without our listening."""
-        self.since = None if self.since is None else self.since + seconds
-        for call in self.calls.values():
-            call.deadline += seconds
-
-    def end(self, detail: str, obstacle: Obstacle | None = None) -> None:
-        self.give_up(obstacle if obstacle and self.phase == "login" else ENDED_IN[self.phase], detail)
+    def hang_up(self, detail: str, obstacle: Obstacle | None) -> None:
+        """The connection ended before the script did, which is no fault of a wrapper or a Python."""
+        if self.phase == "login" or obstacle == "overloaded":
+            self.give_up(obstacle or "login-failed", detail)
+        else:
+            self.give_up("lost", detail)
 
     def give_up(self, trouble: Trouble, detail: str) -> None:
         if self.lost:

@@ -1,17 +1,19 @@
 """All hosts of a run, held open: call a function on any of them, and never wait for ever."""
 
 import itertools
-import sys
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from nodecheck.node.attention import PATIENCE_SECONDS, PING_SECONDS, Attention
 from nodecheck.node.facts.reach import Reach
 from nodecheck.node.pool import DYING_SECONDS
 from nodecheck.node.worker import encode
 from nodecheck.options import Access, Host
+from nodecheck.progress import progress
 from nodecheck.session.bundle import Bundle
 from nodecheck.session.calls import Call, Failure
 from nodecheck.session.launch import ShellLaunch
@@ -24,7 +26,12 @@ T = TypeVar("T")
 C = TypeVar("C", bound=Call[Any])
 
 TICK_SECONDS = 0.2
-SUSPENDED_SECONDS = 2.0  # a tick this late means that we were stopped, not that the hosts were
+LAPSE_SECONDS = 0.5  # the most that one tick counts for, however late it is
+LONGEST_STALL_SECONDS = PATIENCE_SECONDS - 2 * PING_SECONDS  # after which the hosts may have left
+
+
+class _HaltedError(Exception):
+    """Ends the `with` block of a session that this machine could not keep up. Each host's Reach says why."""
 
 
 class Session:
@@ -49,6 +56,10 @@ class Session:
         self._numbers = itertools.count()
         self._changed = threading.Condition()
         self._closed = threading.Event()
+        self._halted = False
+        self._attention = Attention(LAPSE_SECONDS)
+        self._catch_ups: list[Callable[[], None]] = []
+        self.notes: list[str] = []  # for the report, on how the hosts were reached
 
     def __enter__(self) -> "Session":
         try:
@@ -57,20 +68,23 @@ class Session:
                 self._transport.open([link.host for link in self._links.values()], self._launch, self)
                 if code:
                     self._transport.send(None, code)
+                self._attention = Attention(LAPSE_SECONDS)  # a slow launcher is no stall
             threading.Thread(target=self._keep_watch, name="watch", daemon=True).start()
         except BaseException:
             self._closed.set()  # or `reach` would wait for logins that nobody watches
             raise
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> bool:
         with self._changed:
             self._closed.set()
+            self._halted = False
             for link in self._links.values():
                 link.abandon("the run has ended")
             self._changed.notify_all()
             self._tell_all(b"quit")
         self._transport.close()
+        return kind is _HaltedError
 
     @property
     def names(self) -> list[str]:
@@ -119,10 +133,14 @@ class Session:
         return call
 
     def wait_for_logins(self) -> None:
-        with self._changed:
-            for link in self._links.values():
-                while not (link.ready or link.lost or self._closed.is_set()):
-                    self._changed.wait()
+        pending = list(self._links.values())
+
+        def all_in() -> bool:
+            while pending and (pending[-1].ready or pending[-1].lost):
+                pending.pop()
+            return not pending or self._closed.is_set()
+
+        self._wait_until(all_in)
 
     def wait(self, calls: Iterable[Call[Any]]) -> None:
         for call in list(calls):
@@ -131,9 +149,8 @@ class Session:
     def wait_any(self, calls: Iterable[C], timeout: float | None = None) -> list[C]:
         """Those that are done, as soon as one is; none if `timeout` passes first."""
         calls = list(calls)
-        with self._changed:
-            self._changed.wait_for(lambda: not calls or any(call.done for call in calls), timeout)
-            return [call for call in calls if call.done]
+        self._wait_until(lambda: not calls or any(call.done for call in calls), timeout)
+        return [call for call in calls if call.done]
 
     def stop(self, host: str, worker: str) -> None:
         """Kill a worker and those forked from it. Their calls fail now; `wait` gets their stage and output."""
@@ -142,16 +159,23 @@ class Session:
             for call in link.calls.values():
                 if call.runs_under(worker):
                     call.failure, call.done = Failure("error", "stopped"), not link.ready
-                    call.deadline = min(call.deadline, time.monotonic() + DYING_SECONDS + 1)
+                    call.deadline = min(call.deadline, self._attention.now() + DYING_SECONDS + 1)
             if link.ready:
                 self._tell(link, b"stop " + encode(worker))
             self._changed.notify_all()
 
     # The transport's listener.
 
+    def note(self, text: str) -> None:
+        progress.warning(text)
+        self.notes.append(text)
+
+    def keep_pace_with(self, catch_up: Callable[[], None]) -> None:
+        self._catch_ups.append(catch_up)
+
     def started(self, host: str) -> None:
         with self._changed:
-            self._links[host].since = time.monotonic()
+            self._links[host].since = self._attention.now()
 
     def postponed(self, host: str) -> None:
         with self._changed:
@@ -165,7 +189,7 @@ class Session:
             return
         with self._changing(link):
             if ours:
-                link.hear(verb, body, time.monotonic())
+                link.hear(verb, body, self._attention.now())
             else:
                 link.hear_noise(line)
             if verb in (b"ready", b"last"):
@@ -174,16 +198,45 @@ class Session:
 
     def ended(self, host: str, detail: str, obstacle: Obstacle | None = None) -> None:
         with self._changing(self._links[host]) as link:
+            # The time-outs of ssh and paramiko run on while we stand still.
+            if obstacle in ("silent", "down") and self._attention.longest_gap() > self.access.timeout / 2:
+                detail, obstacle = self._stall(), "overloaded"
             if not self._closed.is_set():
-                link.end(detail, obstacle)
+                link.hang_up(detail, obstacle)
+
+    def _wait_until(self, condition: Callable[[], bool], timeout: float | None = None) -> None:
+        end = time.monotonic() + (math.inf if timeout is None else timeout)
+        with self._changed:
+            while not (self._halted or condition()) and (left := end - time.monotonic()) > 0:
+                self._changed.wait(min(left, 1.0))
+                self._halt_if_stalled()
+            if self._halted:
+                raise _HaltedError
+
+    def _stall(self) -> str:
+        return f"nodecheck stood still for {self._attention.longest_gap():.0f} s"
+
+    def _halt_if_stalled(self) -> None:
+        if self._attention.longest_gap() > LONGEST_STALL_SECONDS:
+            self._halt(self._stall())
+
+    def _halt(self, why: str) -> None:
+        """End the run, before a measurement can take our trouble for a host's."""
+        if not (self._halted or self._closed.is_set()):
+            self._halted = True
+            for link in self._links.values():
+                link.give_up("overloaded", why)
 
     @contextmanager
     def _changing(self, link: Link) -> Iterator[Link]:
         """Hold the lock, and let go of the host if it is given up meanwhile."""
         with self._changed:
+            self._halt_if_stalled()
             was_lost = link.lost
             yield link
             if link.lost and not was_lost:
+                if link.reach.trouble == "overloaded" and link.phase == "work":
+                    self._halt(link.reach.detail)
                 self._tell(link, b"quit")
                 self._transport.drop(link.host.name)
                 self._changed.notify_all()
@@ -196,7 +249,7 @@ class Session:
         if link.ready:
             for number, line, timeout in link.unsent:
                 if (call := link.calls.get(number)) and not call.done:
-                    link.set_deadline(call, timeout, time.monotonic())
+                    link.set_deadline(call, timeout, self._attention.now())
                     call.sent_at = time.time()
                     self._tell(link, line)
             link.unsent.clear()
@@ -216,29 +269,18 @@ class Session:
                     self._tell(link, text)
 
     def _keep_watch(self) -> None:
-        ticked = pinged = time.monotonic()
+        pinged = time.monotonic()
         while not self._closed.wait(TICK_SECONDS):
+            for catch_up in self._catch_ups:
+                catch_up()
             with self._changed:
-                now = time.monotonic()
+                self._attention.renew()
+                now = self._attention.now()
                 for link in self._links.values():
-                    if now - ticked > SUSPENDED_SECONDS:
-                        link.forgive(now - ticked)
                     if not link.lost:
                         with self._changing(link):
                             link.watch(now)
-                if now - pinged > min(2.0, self.access.timeout / 5):
+                if time.monotonic() - pinged > min(PING_SECONDS, self.access.timeout / 5):
                     self._tell_all(b"ping")
-                    pinged = now
-                ticked = now
+                    pinged = time.monotonic()
                 self._changed.notify_all()
-
-
-def describe(hosts: Sequence[Host], access: Access) -> list[str]:
-    """What a session would run, for `--dry-run`. Connects to nothing."""
-    hosts = hosts or [this_machine()]
-    search = f"the first with torch of {sys.executable}, an active environment and python3"
-    return [
-        *(f"reach   {line}" for line in choose_transport(hosts, access).describe(hosts)),
-        *([f"inside  {access.wrap}"] if access.wrap else []),
-        f"python  {access.python or search}",
-    ]

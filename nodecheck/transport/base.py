@@ -1,6 +1,6 @@
 """What every transport does: start one shell script on all hosts, and carry lines to and from it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
 from nodecheck.options import Host
@@ -14,6 +14,8 @@ Obstacle = Literal[
     "host-key-unknown",
     "host-key-changed",
     "login-failed",  # anything else that kept the script from starting
+    "way-failed",  # a jump host or the ssh config: the host was never asked
+    "overloaded",  # this machine ran out of something; it may be said of a host at work too
 ]
 
 LONGEST_LINE = 1 << 16
@@ -37,6 +39,12 @@ class Launch(Protocol):
 
 class Listener(Protocol):
     """Where a transport reports, from any thread. Hosts go by `Host.name`."""
+
+    def note(self, text: str) -> None:
+        """Something that the report should say of how the hosts were reached."""
+
+    def keep_pace_with(self, catch_up: Callable[[], None]) -> None:
+        """For a transport that queues: `catch_up` returns once its queues have moved. Time-outs wait for that."""
 
     def started(self, host: str) -> None:
         """The login has begun, or begun again: the host's time-out runs from now. Required for every host."""

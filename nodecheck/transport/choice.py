@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from nodecheck.errors import InputError
 from nodecheck.options import Access, Host
-from nodecheck.progress import progress
 from nodecheck.transport.base import Transport
 from nodecheck.transport.combined import Combined
 from nodecheck.transport.local import LocalTransport, is_this_machine
@@ -36,10 +35,11 @@ def choose_transport(hosts: Sequence[Host], access: Access) -> Transport:
         return TorchrunTransport(access)
     local = [host for host in hosts if is_local(host, access)]
     remote = [host for host in hosts if host not in local]
+    here = LocalTransport(access)
     if not remote:
-        return LocalTransport(access)
+        return here
     transport = _within_file_limit(login_transport(remote, access), len(remote), access)
-    return Combined([(transport, remote), (LocalTransport(access), local)]) if local else transport
+    return Combined([(transport, remote), (here, local)]) if local else transport
 
 
 def is_local(host: Host, access: Access) -> bool:
@@ -78,5 +78,4 @@ def _within_file_limit(transport: Transport, hosts: int, access: Access) -> Tran
         raise InputError(f"{hosts} hosts need more open files than the limit of {limit}: raise ulimit -Hn to {needed}")
     from nodecheck.transport.batches import Batches
 
-    progress.warning(f"the open-file limit is {limit}, so the {hosts} hosts are held in batches of {size}")
-    return Batches(access, size)
+    return Batches(access, size, f"The open-file limit is {limit}, so the {hosts} hosts are held in batches of {size}")

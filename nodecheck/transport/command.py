@@ -3,6 +3,7 @@
 So nothing needs quoting for a login shell, and it does not matter whether the command hands its words to one.
 """
 
+import re
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from nodecheck.transport.logins import Logins
 from nodecheck.transport.pipes import Child, Pipes
 
 SHELL = "/bin/sh"
+EXHAUSTED = r"\A(cannot run .*|fork failed): (Resource temporarily unavailable|Cannot allocate|Too many open files)"
 
 
 class Ending(NamedTuple):
@@ -25,6 +27,7 @@ class Ending(NamedTuple):
 class CommandTransport(ABC):
     shared = False
     env: Mapping[str, str] | None = None
+    name: str | None = None  # the command's argv[0]
 
     def __init__(self, access: Access) -> None:
         self.access = access
@@ -36,8 +39,11 @@ class CommandTransport(ABC):
 
     def explain(self, status: int, errors: str) -> Ending:
         """Why the command ended."""
-        last_lines = errors.strip().splitlines()[-3:]
-        return Ending(" ".join(last_lines) or f"the command ended with status {status}")
+        last_words = " ".join(errors.strip().splitlines()[-3:])
+        if re.search(EXHAUSTED, errors):
+            return Ending(last_words, "overloaded")
+        hint = "" if status else ", as one does that passes no stdin on"
+        return Ending(last_words or f"the command ended with status {status}{hint}")
 
     def describe(self, hosts: Sequence[Host]) -> list[str]:
         return [shlex.join(self.command(host)) for host in hosts[:1]]
@@ -45,6 +51,7 @@ class CommandTransport(ABC):
     def open(self, hosts: Sequence[Host], launch: Launch, listener: Listener) -> None:
         self._token, self._script, self._listener = launch.token, launch.script(), listener
         self._pipes = Pipes()
+        listener.keep_pace_with(self._pipes.catch_up)
         self._logins = Logins(hosts, self.access.fanout, self._log_in)
         self._logins.advance()
 
@@ -79,7 +86,7 @@ class CommandTransport(ABC):
                 self._listener.ended(host.name, ending.detail, ending.obstacle)
                 self._logins.finish(host.name)
 
-        child = self._children[host.name] = Child(self.command(host), on_line, on_end, self.env)
+        child = self._children[host.name] = Child(self.command(host), on_line, on_end, self.env, self.name)
         self._listener.started(host.name)
         self._pipes.start(child)
         self._pipes.write(child, self._script.encode(errors="surrogateescape") + b"\n")

@@ -1,17 +1,23 @@
 """This machine, which needs no login."""
 
 import ipaddress
+import resource
 import socket
 from collections.abc import Sequence
 from functools import cache
 
-from nodecheck.options import Host
+from nodecheck.options import Access, Host
 from nodecheck.transport.command import SHELL, CommandTransport
 
 
 class LocalTransport(CommandTransport):
+    def __init__(self, access: Access) -> None:
+        super().__init__(access)
+        self._open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+
     def command(self, host: Host) -> list[str]:
-        return [SHELL]
+        """With the user's own limit, which is judged, though we may have raised ours since."""
+        return [SHELL, "-c", f"ulimit -Sn {self._open_files} 2>/dev/null; exec {SHELL}"]
 
     def describe(self, hosts: Sequence[Host]) -> list[str]:
         return [f"{SHELL}, for {hosts[0].name}, which is this machine"]

@@ -23,10 +23,17 @@ class Logins:
         self._tries: dict[str, tuple[int, int]] = {}  # a host's drops in a row, and the successes until its last
         self._stopped = False
         self._lock = threading.Lock()
+        self._thread = threading.local()
 
     def advance(self) -> None:
-        while host := self._next():
-            self._begin(host)
+        if getattr(self._thread, "advancing", False):  # a login that ends at once: the loop below goes on
+            return
+        self._thread.advancing = True
+        try:
+            while host := self._next():
+                self._begin(host)
+        finally:
+            self._thread.advancing = False
 
     def finish(self, name: str, succeeded: bool = False) -> None:
         with self._lock:

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import paramiko
+from paramiko.common import OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
 
 from nodecheck.options import Access, Host
 from nodecheck.transport.base import Obstacle
@@ -75,6 +76,8 @@ class Dialer:
         except (socket.gaierror, UnicodeError) as error:
             raise LoginError("unresolvable", f"cannot resolve {target.address}: {error}") from None
         except (OSError, paramiko.SSHException) as error:
+            if isinstance(error, paramiko.ChannelException) and error.code == OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED:
+                raise LoginError("way-failed", f"jump host {jumps[-1]}: {error.text}") from None
             obstacle: Obstacle = "refused" if "refused" in str(error).lower() else "down"
             raise LoginError(obstacle, f"connect to {target.address} port {target.port}: {error}") from None
 
@@ -87,7 +90,7 @@ class Dialer:
         except LoginError as error:
             if error.worth_retrying:
                 raise
-            self._jumps[jumps] = LoginError(error.obstacle, f"jump host {jumps[-1]}: {error}")
+            self._jumps[jumps] = LoginError("way-failed", f"jump host {jumps[-1]}: {error}")
         finally:
             self._jump_lock.release()
         if isinstance(jump := self._jumps[jumps], LoginError):

@@ -70,13 +70,17 @@ class ParamikoTransport:
             if isinstance(connection.sock, socket.socket):
                 with suppress(OSError):  # wakes the threads that are blocked on it
                     connection.sock.shutdown(socket.SHUT_RDWR)
-            threading.Thread(target=connection.close, daemon=True).start()
+            with suppress(RuntimeError):  # no thread to be had
+                threading.Thread(target=connection.close, daemon=True).start()
 
     def _begin(self, host: Host) -> None:
         self._listener.started(host.name)
         reader = threading.Thread(target=self._serve, args=[host], daemon=True)
-        reader.start()
-        self._readers[host.name] = reader
+        try:
+            reader.start()
+            self._readers[host.name] = reader
+        except RuntimeError as error:
+            self._listener.ended(host.name, str(error), "overloaded")
 
     def _serve(self, host: Host) -> None:
         try:
@@ -87,6 +91,8 @@ class ParamikoTransport:
             if error.worth_retrying and self._logins.retry(host):
                 return
             self._listener.ended(host.name, str(error), error.obstacle)
+        except RuntimeError as error:  # no thread to be had
+            self._listener.ended(host.name, str(error), "overloaded")
         except Exception as error:  # whatever paramiko raises, it is this host's trouble alone
             self._listener.ended(host.name, str(error) or "the connection closed")
         self.drop(host.name)

@@ -27,6 +27,7 @@ class Child:
     on_line: Callable[[bytes], None]
     on_end: Callable[[int, str], None]
     env: Mapping[str, str] | None = None
+    name: str | None = None  # its argv[0], if that is not the program
 
 
 @dataclass(eq=False)
@@ -43,7 +44,7 @@ class _Running:
 
 
 class Pipes:
-    """No method but `close` blocks, and all may be called from any thread. Callbacks run on the pump's thread."""
+    """Only `catch_up` and `close` block. All may be called from any thread. Callbacks run on the pump's thread."""
 
     def __init__(self) -> None:
         self._running: dict[Child, _Running] = {}
@@ -60,12 +61,19 @@ class Pipes:
     def start(self, child: Child) -> None:
         self._later(partial(self._start, child))
 
-    def write(self, child: Child, data: bytes) -> None:
+    def write(self, child: Child, *data: bytes) -> None:
         self._later(partial(self._queue, child, data))
 
     def end(self, child: Child, grace: float = 0.0) -> None:
         """Close its stdin and, if it is still there after `grace` seconds, end it and its process group."""
         self._later(partial(self._end, child, grace))
+
+    def catch_up(self) -> None:
+        """Wait until the pump has looked at all pipes, and done all that was asked before."""
+        done = threading.Event()
+        self._later(done.set)
+        while not (done.wait(1) or self._closing):
+            pass
 
     def close(self) -> None:
         self._later(self._end_all)
@@ -93,7 +101,14 @@ class Pipes:
         try:
             # Its own session: no terminal to prompt on, and Ctrl-C reaches only us.
             process = subprocess.Popen(
-                child.command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, env=child.env, start_new_session=True
+                [child.name or child.command[0], *child.command[1:]],
+                executable=child.command[0],
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                bufsize=0,
+                env=child.env,
+                start_new_session=True,
             )
         except (OSError, ValueError) as error:
             child.on_end(127, f"cannot run {child.command[0]}: {getattr(error, 'strerror', error)}")
@@ -105,12 +120,12 @@ class Pipes:
         self._selector.register(running.stdout, selectors.EVENT_READ, partial(self._read_lines, running))
         self._selector.register(running.stderr, selectors.EVENT_READ, partial(self._read_errors, running))
 
-    def _queue(self, child: Child, data: bytes) -> None:
+    def _queue(self, child: Child, data: Sequence[bytes]) -> None:
         running = self._running.get(child)
         if running and not running.stdin.closed:
             if not running.unsent:
                 self._selector.register(running.stdin, selectors.EVENT_WRITE, partial(self._write, running))
-            running.unsent.append(memoryview(data))
+            running.unsent += map(memoryview, data)
             self._write(running)
 
     def _write(self, running: _Running) -> None:

@@ -10,7 +10,21 @@ def report_of(**reaches):
     return judged(case_of({name: [reach] for name, reach in reaches.items()}), "host.reach")
 
 
-@pytest.mark.parametrize("trouble", get_args(Trouble))
+@pytest.mark.parametrize(("trouble", "status"), [("way-failed", "fail"), ("overloaded", "unknown")])
+def test_trouble_on_our_side_blames_no_host(trouble, status):
+    (finding,) = report_of(n1=Reach(trouble=trouble, phase="login")).problems
+    assert (finding.status, finding.hosts, finding.involved) == (status, [], ["n1"])
+
+
+@pytest.mark.parametrize(("trouble", "phase"), [("lost", "work"), ("down", "login"), ("silent", "login")])
+def test_when_every_host_goes_none_is_blamed(trouble, phase):
+    gone = {name: Reach(trouble=trouble, phase=phase) for name in ("n1", "n2", "n3")}
+    (finding,) = report_of(**gone).problems
+    assert (finding.status, finding.hosts, finding.involved) == ("fail", [], list(gone))
+    assert report_of(**gone, n4=Reach(has_torch=True)).problems[0].hosts == list(gone)
+
+
+@pytest.mark.parametrize("trouble", [name for name in get_args(Trouble) if name not in ("way-failed", "overloaded")])
 def test_every_trouble_fails_with_a_fix(trouble):
     (finding,) = report_of(n1=Reach(trouble=trouble, phase="login")).problems
     assert (finding.status, finding.hosts, bool(finding.advice)) == ("fail", ["n1"], True)

@@ -2,18 +2,21 @@
 
 import contextlib
 import subprocess
+from pathlib import Path
 
-from tests.cluster import NODECHECK, Run
+from tests.cluster import NODECHECK, Run, wait_until
 
 QUICK = ("--level", "quick")
 LOGIN_ONLY = (*QUICK, "--only", "host.reach")
 NEVER = "/run/never"
+SYSFS_FILE = "/sys/class/net/eth0/mtu"
 TRANSPORTS = ("ssh", "paramiko")
 
 
 @contextlib.contextmanager
-def started(cluster, *arguments):
-    command = [*NODECHECK, "run", "--hosts", cluster.hostfile, "--format", "json", *arguments]
+def started(cluster, *arguments, hosts=None, program=NODECHECK):
+    where = ["-w", hosts] if hosts else ["--hosts", cluster.hostfile]
+    command = [*program, "run", *where, "--format", "json", *arguments]
     with cluster.controller.popen(command) as process:
         try:
             yield process
@@ -52,3 +55,18 @@ def words_on(run, host):
 def block_reads(host, path):
     """Make every read of a file wait for ever."""
     host.run(f"mkfifo {NEVER}; mount --bind {NEVER} {path}")
+
+
+def wait_for_all_reduce(host):
+    """Until the host's ranks are sending: nothing else of a run moves megabytes."""
+
+    def sent():
+        lines = Path(f"/proc/{host.pid}/net/dev").read_text().splitlines()
+        return next(int(line.split()[9]) for line in lines if line.split()[0] == "eth0:")
+
+    before = sent()
+    wait_until(lambda: sent() - before > 1 << 20, f"an all_reduce on {host}", 90)
+
+
+def measured_together(run):
+    return [set(found["hosts"]) for found in run.report["measurements"] if found["name"] == "all_reduce"]

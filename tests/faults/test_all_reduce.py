@@ -1,30 +1,11 @@
 """Faults in the middle of a measurement, and hosts that are not there for it."""
 
-import json
-import signal
-from pathlib import Path
-
 import pytest
 
 from tests.cluster import wait_until
-from tests.faults.runs import blamed, passed, result, started, words_on
+from tests.faults.runs import blamed, measured_together, result, started, wait_for_all_reduce, words_on
 
 TIMEOUT = ("--timeout", "20")
-
-
-def wait_for_all_reduce(host):
-    """Until the host's ranks are sending: nothing else of a run moves megabytes."""
-
-    def sent():
-        lines = Path(f"/proc/{host.pid}/net/dev").read_text().splitlines()
-        return next(int(line.split()[9]) for line in lines if line.split()[0] == "eth0:")
-
-    before = sent()
-    wait_until(lambda: sent() - before > 1 << 20, f"an all_reduce on {host}", 90)
-
-
-def measured_together(run):
-    return [set(found["hosts"]) for found in run.report["measurements"] if found["name"] == "all_reduce"]
 
 
 def test_with_one_sshd_stopped_and_one_host_frozen_the_rest_are_measured(make_cluster):
@@ -39,39 +20,31 @@ def test_with_one_sshd_stopped_and_one_host_frozen_the_rest_are_measured(make_cl
     assert cluster.leftovers() == {}
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_a_signal_ends_the_run_and_leaves_nothing(make_cluster, tmp_path, number):
-    cluster = make_cluster(2, mbit=50)
-    report = tmp_path / "run.json"
-    with started(cluster, "--output", report) as process:
-        wait_for_all_reduce(cluster["h1"])
-        process.send_signal(number)
-        run = result(process, 15)
-    assert cluster.leftovers() == {}
-    if number != signal.SIGKILL:
-        assert (run.status, json.loads(report.read_text())["status"]) == (3, "unknown"), run
-        assert passed(run, "host.memory") == {"h1", "h2"}
-        assert blamed(run) == {}
-
-
 @pytest.mark.parametrize(
-    ("fault", "victim", "phase"),
-    [("dies", "h1", "in pairs"), ("freezes", "h1", "over"), ("is cut off", "h1", "in pairs"), ("dies", "h3", "over")],
+    ("phase", "faults"),
+    [
+        ("in pairs", {"h1": "is cut off", "h3": "dies", "h5": "freezes"}),
+        ("over", {"h1": "freezes", "h2": "is cut off"}),
+        ("over", {"h1": "dies"}),
+    ],
+    ids=["pairs", "all-silent", "all-dies"],
 )
-def test_a_host_that_goes_is_named_and_the_rest_are_measured(make_cluster, fault, victim, phase):
+def test_hosts_that_go_are_named_and_the_rest_are_measured(make_cluster, phase, faults):
     """h1 has rank 0. No host holds a rendezvous store: its keys go through the session."""
-    cluster = make_cluster(3, mbit=100)
-    host = cluster[victim]
+    cluster = make_cluster(len(faults) + 2, mbit=100)
+    victims = [cluster[name] for name in faults]
     with started(cluster, *TIMEOUT) as process:
         assert any(f"all_reduce {phase}" in line for line in process.stderr)
-        wait_for_all_reduce(host)
-        {"dies": host.kill, "freezes": host.freeze, "is cut off": host.link.cut}[fault]()
+        wait_for_all_reduce(victims[0])
+        for host in victims:
+            {"dies": host.kill, "freezes": host.freeze, "is cut off": host.link.cut}[faults[host.name]]()
         run = result(process)
-    assert (run.status, blamed(run)) == (1, {victim: {"host-lost"}}), run
-    assert set(cluster.names) - {victim} in measured_together(run), run
-    if host.alive:
-        host.thaw()
-        host.link.restore()
+    assert (run.status, blamed(run)) == (1, {name: {"host-lost"} for name in faults}), run
+    assert set(cluster.names) - set(faults) in measured_together(run), run
+    for host in victims:
+        if host.alive:
+            host.thaw()
+            host.link.restore()
     assert cluster.leftovers(60) == {}
 
 

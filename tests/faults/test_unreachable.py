@@ -1,10 +1,11 @@
 """Hosts that cannot be reached: each gets its own cause, through either SSH transport, and the rest are checked."""
 
 import sys
+from contextlib import ExitStack
 
 import pytest
 
-from tests.faults.runs import QUICK, TRANSPORTS, blamed, passed, words_on
+from tests.faults.runs import QUICK, TRANSPORTS, blamed, passed, result, started, words_on
 
 EXPECTED = {
     "h2": ("host-down", "refuses connections"),
@@ -21,9 +22,9 @@ EXPECTED = {
 }
 
 
-@pytest.fixture(scope="module")
-def cluster(make_module_cluster):
-    cluster = make_module_cluster(11)
+@pytest.fixture
+def cluster(make_cluster):
+    cluster = make_cluster(11)
     cluster["h2"].stop_sshd()
     cluster["h4"].link.cut()
     cluster["h5"].write("/etc/ssh/test_authorized_keys", "")
@@ -43,15 +44,18 @@ def cluster(make_module_cluster):
     return cluster
 
 
-@pytest.mark.parametrize("transport", TRANSPORTS)
-def test_each_obstacle_has_its_own_finding(cluster, transport):
+def test_each_obstacle_has_its_own_finding(cluster):
+    """Through both transports at once, so that the time-out is waited for once."""
     cluster["h3"].freeze()
-    run = cluster.check(*QUICK, "--transport", transport, "--timeout", "8", hosts="h[1-11],nowhere")
+    with ExitStack() as stack:
+        commands = [(*QUICK, "--transport", transport, "--timeout", "12") for transport in TRANSPORTS]
+        processes = [stack.enter_context(started(cluster, *words, hosts="h[1-11],nowhere")) for words in commands]
+        runs = [result(process) for process in processes]
     cluster["h3"].thaw()
-    assert (run.status, blamed(run)) == (1, {host: {cause} for host, (cause, _) in EXPECTED.items()}), run
-    for host, (_, words) in EXPECTED.items():
-        assert words in words_on(run, host)
-    assert passed(run, "host.reach") == {"h1"}
-    assert all(set(found["hosts"]) <= {"h1"} for found in run.report["findings"] if found["status"] == "pass")
-    assert "Traceback" not in run.stderr
+    for run in runs:
+        assert (run.status, blamed(run)) == (1, {host: {cause} for host, (cause, _) in EXPECTED.items()}), run
+        for host, (_, words) in EXPECTED.items():
+            assert words in words_on(run, host)
+        assert passed(run, "host.reach") == {"h1"}
+        assert all(set(found["hosts"]) <= {"h1"} for found in run.report["findings"] if found["status"] == "pass")
     assert cluster.leftovers() == {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import resource
 import signal
 import subprocess
 import time
@@ -39,6 +40,15 @@ def keep(name: str, value: Any, after: float = 0) -> None:
     KEPT[name] = value
 
 
+def wait_for(path: str) -> None:
+    while not os.path.exists(path):
+        time.sleep(0.02)
+
+
+def open_files() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
 def kept() -> dict[str, Any]:
     return KEPT
 
@@ -56,8 +66,6 @@ def hang(note: str = "") -> None:
 
 
 def crash() -> None:
-    import resource
-
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     stage("nvmlInit")
     ctypes.string_at(0)

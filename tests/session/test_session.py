@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from nodecheck.node import supervisor
+from nodecheck.node import attention
 from nodecheck.node.machine import Machine
 from nodecheck.options import Access
 from nodecheck.session import Session
@@ -136,12 +136,12 @@ def test_workers_die_with_a_killed_supervisor_and_the_host_is_lost():
 
 def test_a_node_ends_by_itself_when_the_heartbeats_stop():
     """Nothing closes: the filter in front of stdin just stops passing lines on, as a dead link does."""
-    impatient = inspect.getsource(supervisor).replace("PATIENCE_SECONDS = 40", "PATIENCE_SECONDS = 3")
+    impatient = inspect.getsource(attention).replace("PATIENCE_SECONDS = 40", "PATIENCE_SECONDS = 4")
     dead_link = """sh -c '{ sed -u /cut-here/Q; sleep 600; } | "$@"' sh"""
-    with Session([], Access(wrap=dead_link, timeout=10), {**MODULES, supervisor.__name__: impatient}) as session:
+    with Session([], Access(wrap=dead_link, timeout=10), {**MODULES, attention.__name__: impatient}) as session:
         processes = finished(session, remote.pids, worker="kept").value
         session.call(session.names[0], remote.echo, value="cut-here")
-        assert eventually(lambda: all(map(is_gone, processes)), 8)
+        assert eventually(lambda: all(map(is_gone, processes)), 15)
 
 
 def test_independent_calls_share_a_process_and_go_on_past_a_hang_and_a_crash(session):

@@ -102,6 +102,15 @@ def test_a_bad_wrapper_is_named(wrap, trouble, phase, words):
     assert words in " ".join([reach.detail, *reach.said])
 
 
+@pytest.mark.parametrize("where", ["python", "wrap"])
+def test_a_connection_that_ends_is_no_fault_of_the_python_or_the_wrapper(tmp_path, where):
+    assert reach_of(**{where: program(tmp_path / "dies", "kill -s KILL 0")}).trouble == "lost"
+
+
+def test_a_via_command_that_passes_no_stdin_is_told_so():
+    assert "stdin" in reach_of(via="""sh -c '"$@" </dev/null' sh""").detail
+
+
 def test_what_a_failing_profile_prints_of_its_variables_is_not_kept():
     reach = reach_of(wrap="set -x; export HF_TOKEN=hf_secret; false")
     assert "HF_TOKEN" in str(reach.said)

@@ -7,8 +7,18 @@ import shlex
 
 import pytest
 
-from tests.cluster import NODECHECK, Run
-from tests.faults.runs import LOGIN_ONLY, TRANSPORTS, blamed, passed
+from tests.cluster import NODECHECK, Run, wait_until
+from tests.faults.runs import LOGIN_ONLY, QUICK, SYSFS_FILE, TRANSPORTS, blamed, block_reads, passed, result, started
+
+JUMP = "Host h* !h1\n  ProxyJump h1\n"
+SHARING = "Host *\n  ControlMaster auto\n  ControlPath /run/master-%C\n"
+INTERACTIVE = """Host *
+  RequestTTY force
+  RemoteCommand tmux
+  LogLevel QUIET
+  LocalForward 8888 localhost:8888
+  ExitOnForwardFailure yes
+"""
 
 either = pytest.mark.parametrize("transport", TRANSPORTS)
 
@@ -52,7 +62,7 @@ def test_the_users_config_agent_and_hashed_known_hosts_are_used(make_cluster, tr
     cluster["h2"].add_user("alice")
     cluster["h2"].start_sshd(Port=2222, AllowUsers="alice")
     cluster.trust_host_key(cluster["h2"], 2222)
-    write_config(cluster, "Include more.conf\nHost *\n  RequestTTY force\n  RemoteCommand tmux\n  LogLevel QUIET\n")
+    write_config(cluster, f"Include more.conf\n{INTERACTIVE}")
     write_config(cluster, "Host rented\n  HostName h2\n  Port 2222  # the provider's\n  User alice\n", "more.conf")
     cluster.controller.run("ssh-keygen -H; echo '@cert-authority *.example ssh-ed25519 AAAA' >>~/.ssh/known_hosts")
     check = shlex.join([*NODECHECK, "run", "-w", "h1,rented", *LOGIN_ONLY, "--transport", transport, "--format=json"])
@@ -63,14 +73,45 @@ def test_the_users_config_agent_and_hashed_known_hosts_are_used(make_cluster, tr
 
 @either
 def test_a_jump_host_that_drops_new_connections(make_cluster, transport):
-    cluster = make_cluster(10)
+    cluster = make_cluster(8)
     jump, *nodes = cluster
     jump.start_sshd(MaxStartups=2)
     cluster.each(lambda host: host is jump or host.start_sshd(AllowUsers=f"root@{jump.address}"))
     nodes[-1].stop_sshd()
-    write_config(cluster, "Host h* !h1\n  ProxyJump h1\n")
-    run = cluster.check(*LOGIN_ONLY, "--transport", transport, hosts="h[2-10]")
-    assert (reached(run), blamed(run)) == ({node.name for node in nodes[:-1]}, {"h10": {"host-down"}}), run
+    write_config(cluster, f"{JUMP}{SHARING}  ControlPersist 10m\n{INTERACTIVE}")
+    run = cluster.check(*LOGIN_ONLY, "--transport", transport, hosts="h[2-8]")
+    assert (reached(run), blamed(run)) == ({node.name for node in nodes[:-1]}, {"h8": {"host-down"}}), run
+    assert cluster.leftovers() == {}
+
+    jump.stop_sshd()
+    run = cluster.check(*LOGIN_ONLY, "--transport", transport, hosts="h[2-3]")
+    assert (run.status, run.problems) == (1, {("way-to-hosts-failed", "")}), run
+
+
+def test_the_first_host_behind_a_shared_jump_host_does_not_take_the_others_along(make_cluster):
+    cluster = make_cluster(3)
+    _, first, second = cluster
+    write_config(cluster, JUMP + SHARING)
+    block_reads(first, SYSFS_FILE)
+    second.write(second.home / ".bashrc", "touch /run/in; until [ -e /run/go ]; do sleep 0.05; done\n")
+    with started(cluster, *QUICK, "--fanout", "1", hosts="h2,h3") as process:
+        wait_until(second.path("/run/in").exists, "the second login")
+        first.kill()
+        wait_until(
+            lambda: not any("-- h2" in line for line in cluster.controller.processes().values()), "its ssh to end"
+        )
+        second.write("/run/go", "")
+        run = result(process)
+    assert (reached(run), blamed(run)) == ({"h3"}, {"h2": {"host-lost"}}), run
+
+
+def test_an_open_control_master_is_used_and_left_open(make_cluster):
+    cluster = make_cluster(1)
+    write_config(cluster, SHARING)
+    cluster.controller.run("ssh -MNf h1 >/dev/null 2>&1")
+    take_default_key(cluster)
+    assert reached(cluster.check(*LOGIN_ONLY)) == {"h1"}
+    cluster.controller.run("ssh -O exit h1")
     assert cluster.leftovers() == {}
 
 
@@ -91,7 +132,7 @@ def test_a_low_open_file_limit(make_cluster, limit, batches):
     done = cluster.controller.run(f"ulimit {limit}; exec {check}", check=False)
     run = Run(done.returncode, done.stdout, done.stderr)
     assert (passed(run, "host.memory"), blamed(run)) == (set(cluster.names[:7]), {"h8": {"host-down"}}), run
-    assert ("in batches" in run.stderr) == batches
+    assert ("in batches" in run.stderr) == ("in batches" in str(run.report["context"])) == batches
     assert cluster.leftovers() == {}
 
 
@@ -132,11 +173,13 @@ def test_paramiko_asks_for_a_password_once_and_openssh_never(make_cluster):
     assert (blamed(run), prompts) == ({name: {"ssh-key-refused"} for name in names}, [])
 
 
-def test_paramiko_asks_for_a_keys_passphrase_once(make_cluster):
+def test_paramiko_asks_for_a_keys_passphrase_once_and_openssh_points_to_the_agent(make_cluster):
     cluster = make_cluster(2)
     cluster.controller.run("ssh-keygen -p -a 1 -N sesame -f ~/.ssh/id_ed25519")
     run, prompts = on_a_terminal(cluster, ["-w", "h[1-2]", "--transport", "paramiko"], ["sesame"])
     assert (reached(run), len(prompts)) == ({"h1", "h2"}, 1)
+    run, prompts = on_a_terminal(cluster, ["-w", "h1"], [])
+    assert (prompts, "ssh-add" in run.findings[0]["advice"]) == ([], True)
 
 
 def test_paramiko_is_the_default_where_there_is_no_ssh(make_cluster):

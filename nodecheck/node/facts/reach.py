@@ -16,6 +16,8 @@ Trouble = Literal[
     "host-key-unknown",
     "host-key-changed",
     "login-failed",
+    "way-failed",
+    "overloaded",
     "wrapper-failed",
     "no-python",
     "old-python",
