@@ -2,7 +2,8 @@
 
 The real probes read one synthetic HGX H100 a kind. Each host then gets its own copy with its own name, addresses and
 serials, as JSON. A fresh process decodes that, judges it, and renders the text and the JSON report. One host in a
-hundred has a slow port, a port down or a lost GPU.
+hundred has a slow port, a port down or a lost GPU. In the rows "all", every host has one of these, and also a
+kernel, a firmware, a subnet, a setting and error counts that no other host has.
 """
 
 import re
@@ -12,7 +13,7 @@ import sys
 import tempfile
 import time
 from ipaddress import ip_address
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import msgspec
@@ -44,6 +45,15 @@ def as_host(facts: str, number: int) -> str:
     return facts.replace("gpu01", f"gpu{number:04}")
 
 
+def unlike_any_other(facts: str, number: int) -> str:
+    facts = (
+        facts.replace("6.8.0-45", f"6.8.0-{number}").replace("28.41.1000", f"28.41.{number}").replace('/20"', '/32"')
+    )
+    facts = facts.replace('"pcie_replays":0', f'"pcie_replays":{10**6 + number}', 1)
+    setting = f'{{"name":"NCCL_BUFFSIZE","value":"{2**22 + number}","origin":"job.sh:1"}}'
+    return facts.replace('"variables":[]', f'"variables":[{setting}]')
+
+
 def judge_file(path: str) -> None:
     site, case = Site(builtin()), Case()
     marks = [time.perf_counter()]
@@ -57,23 +67,37 @@ def judge_file(path: str) -> None:
     text, _ = (render(report, form, Style()) for form in ("text", "json"))
     marks.append(time.perf_counter())
     steps = [f"{after - before:.2f}" for before, after in pairwise(marks)]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    cpu, peak = f"{usage.ru_utime + usage.ru_stime:.2f}", usage.ru_maxrss // 1024  # of the whole process
     blamed = len({host for finding in report.problems for host in finding.hosts})
-    print(len(case.hosts), *steps, f"{marks[-1] - marks[0]:.2f}", peak, len(text.splitlines()), blamed)
+    print(len(case.hosts), *steps, f"{marks[-1] - marks[0]:.2f}", cpu, peak, len(text.splitlines()), blamed)
 
 
 def main(sizes: list[int]) -> None:
     healthy, *faulty = kinds_of_host()
     rows = []
-    for size in sizes:
+    for sick, size in product(("1%", "all"), sizes):
         with tempfile.TemporaryDirectory() as folder:
             with (path := Path(folder, "facts")).open("w") as file:
                 for number in range(size):
-                    print(as_host(faulty[number // 100 % 3] if number % 100 == 7 else healthy, number), file=file)
-            rows.append(
-                subprocess.check_output([sys.executable, "-m", __spec__.name, "--judge", path], text=True).split()
-            )
-    headers = ["hosts", "decode s", "judge s", "report s", "total s", "peak MB", "text lines", "hosts named"]
+                    if sick == "all":
+                        print(unlike_any_other(as_host(faulty[number % 3], number), number), file=file)
+                    else:
+                        print(as_host(faulty[number // 100 % 3] if number % 100 == 7 else healthy, number), file=file)
+            figures = subprocess.check_output([sys.executable, "-m", __spec__.name, "--judge", path], text=True)
+        rows.append([sick, *figures.split()])
+    headers = [
+        "faulty",
+        "hosts",
+        "decode s",
+        "judge s",
+        "report s",
+        "total s",
+        "CPU s",
+        "peak MB",
+        "text lines",
+        "hosts named",
+    ]
     print(tabulate(rows, headers, tablefmt="github", disable_numparse=True))
 
 

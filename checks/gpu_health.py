@@ -1,8 +1,8 @@
 """Each GPU's memory is sound, and nothing holds its clocks down."""
 
 from nodecheck.checking import Findings, check, fail, finding, ok, warn
-from nodecheck.knowledge.gpu_findings import by_fault, passed, reset_advice, selection
-from nodecheck.knowledge.gpus import gpu_label, model_of
+from nodecheck.knowledge.gpu_findings import by_fault, does, passed, reset_advice, selection
+from nodecheck.knowledge.gpus import gpu_label, is_laptop, model_of
 from nodecheck.model import Note, Status
 from nodecheck.node.facts.gpu import (
     APPLICATION_CLOCKS,
@@ -53,7 +53,7 @@ def memory(gpus: Gpus, *, corrected: int = 10_000, remapped_rows: int = 8, retir
         yield finding(
             status,
             "gpu-memory-errors",
-            f"{gpu_label(group)} has {text}",
+            f"{does(gpu_label(group), 'has')} {text}",
             subject=gpu_label(group),
             impact="an uncorrected error ends the job that meets it",
             advice=reset_advice(group) if curable else "Ask the vendor to replace it, with: sudo nvidia-bug-report.sh",
@@ -75,7 +75,7 @@ def ecc(gpus: Gpus) -> Findings:
         switch_on = "" if all(gpu.ecc_pending for gpu in off) else f"sudo nvidia-smi {selection(off)} -e 1\n"
         yield warn(
             "gpu-ecc-off",
-            f"{gpu_label(off)} has ECC off; expected on",
+            f"{does(gpu_label(off), 'has')} ECC off; expected on",
             subject=gpu_label(off),
             impact="a memory error changes results, and nothing reports it",
             advice=switch_on + reset_advice(off),
@@ -96,7 +96,7 @@ def reset(gpus: Gpus) -> Findings:
     for text, group in by_fault(gpus.devices, reason):
         yield fail(
             "gpu-reset-needed",
-            f"{gpu_label(group)} waits for {text}",
+            f"{does(gpu_label(group), 'waits')} for {text}",
             subject=gpu_label(group),
             impact="until then a job can crash on it",
             advice="Drain the host, then: sudo reboot" if "reboot" in text else reset_advice(group),
@@ -112,7 +112,7 @@ def slowdown(gpus: Gpus) -> Findings:
         yield finding(
             status,
             "gpu-slowdown",
-            f"{gpu_label(group)} is held back by {reason}",
+            f"{does(gpu_label(group), 'is')} held back by {reason}",
             subject=gpu_label(group),
             impact=f"the clock can fall to half or less, and {_STRAGGLER}",
             advice=advice,
@@ -124,7 +124,7 @@ def slowdown(gpus: Gpus) -> Findings:
 
 
 def _slowdown(gpu: Gpu) -> tuple[Status, str, str] | None:
-    if not gpu.reasons or gpu.reasons == IDLE:
+    if not gpu.reasons or gpu.reasons == IDLE or (is_laptop(gpu.name) and gpu.reasons & IDLE):
         return None
     for bit, status, reason, advice in _SLOWDOWNS:
         if gpu.reasons & bit:
@@ -159,12 +159,13 @@ def power_limit(gpus: Gpus, *, share: float = 0.95) -> Findings:
         if usual is None:  # plain nvidia-smi does not show it
             usual = max(other.power_limit or 0 for other in gpus.devices if other.name == gpu.name)
             whose = "its siblings have"
-        return (gpu.power_limit, usual, whose) if _below(gpu.power_limit, usual, share) else None
+        low = _below(gpu.power_limit, usual, share) and not is_laptop(gpu.name)
+        return (gpu.power_limit, usual, whose) if low else None
 
     for (limit, usual, whose), group in by_fault(gpus.devices, lowered):
         yield warn(
             "gpu-power-limit",
-            f"{gpu_label(group)} is limited to {limit:g} W; {whose} {usual:g} W",
+            f"{does(gpu_label(group), 'is')} limited to {limit:g} W; {whose} {usual:g} W",
             subject=gpu_label(group),
             impact=f"it clocks lower under load, and {_STRAGGLER}",
             advice=f"sudo nvidia-smi {selection(group)} -pl {usual:g}",
@@ -180,17 +181,17 @@ def clocks(gpus: Gpus, *, share: float = 0.95) -> Findings:
     def setting(gpu: Gpu) -> tuple[str, str] | None:
         default = gpu.default_application_clock
         if _below(gpu.application_clock, default, share):
-            return f"is set to {gpu.application_clock} MHz; the default is {default}", "--reset-applications-clocks"
+            return f"set to {gpu.application_clock} MHz; the default is {default}", "--reset-applications-clocks"
         # A locked clock shows only as this reason. Some models' default is 75% of their most.
         held = (gpu.reasons or 0) & (APPLICATION_CLOCKS | IDLE) == APPLICATION_CLOCKS
         if held and _below(gpu.clock, default or 0.75 * (gpu.max_clock or 0), share):
-            return f"is locked at {gpu.clock} MHz; it can reach {gpu.max_clock or default}", "--reset-gpu-clocks"
+            return f"locked at {gpu.clock} MHz; it can reach {gpu.max_clock or default}", "--reset-gpu-clocks"
         return None
 
     for (text, option), group in by_fault(gpus.devices, setting):
         yield warn(
             "gpu-clocks-lowered",
-            f"{gpu_label(group)} {text}",
+            f"{does(gpu_label(group), 'is')} {text}",
             subject=gpu_label(group),
             impact=f"it computes that much slower, and {_STRAGGLER}",
             advice=f"sudo nvidia-smi {selection(group)} {option}",

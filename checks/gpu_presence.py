@@ -2,7 +2,7 @@
 
 from nodecheck.checking import HOSTS, Findings, check, fail, ok, skip, unknown, warn
 from nodecheck.knowledge.census import census_of, left_out, loss, short_board
-from nodecheck.knowledge.gpu_findings import NO_GPU, by_fault, not_seen
+from nodecheck.knowledge.gpu_findings import NO_GPU, by_fault, does, not_seen
 from nodecheck.knowledge.gpus import gpu_label, is_named
 from nodecheck.knowledge.xid import quoted, when
 from nodecheck.model import Note
@@ -114,10 +114,10 @@ def as_expected(gpus: Gpus, pci: Pci | None, expected: Expected) -> Findings:
     for name, group in by_fault(gpus.devices if expected.gpu else (), lambda gpu: gpu.name):
         if not is_named(name, expected.gpu):
             advice = "Leave this host out of the job, or correct the expected `gpu`."
-            message = f"{gpu_label(group)} is {name}; expected {expected.gpu}"
+            message = f"{does(gpu_label(group), 'is')} {name}; expected {expected.gpu}"
             yield fail("gpu-unexpected", message, subject=gpu_label(group), advice=advice, evidence=[group[0].at])
     if expected.driver and gpus.driver and not f"{gpus.driver}.".startswith(f"{expected.driver}."):
-        advice = f"Install driver {expected.driver} and reboot, then: nodecheck run -w {HOSTS} --only gpu"
+        advice = f"Install driver {expected.driver} and reboot, then: nodecheck run -w {HOSTS} --level quick --only gpu"
         yield warn("gpu-unexpected", f"the driver is {gpus.driver}; expected {expected.driver}", advice=advice)
     named = any(gpu.name for gpu in gpus.devices)
     compared = (wanted and found is not None) or (expected.gpu and named) or (expected.driver and gpus.driver)

@@ -1,17 +1,19 @@
 """The GPUs are free for a job, and in a mode that it can use."""
 
 from nodecheck.checking import Findings, check, finding, skip, warn
-from nodecheck.knowledge.gpu_findings import by_fault, passed, selection
-from nodecheck.knowledge.gpus import gpu_label
+from nodecheck.knowledge.cores import visible_gpus
+from nodecheck.knowledge.gpu_findings import by_fault, does, passed, selection
+from nodecheck.knowledge.gpus import gpu_label, is_superchip
 from nodecheck.model import Status
 from nodecheck.node.facts.gpu import Gpu, Gpus
+from nodecheck.node.facts.settings import Settings
 from nodecheck.node.facts.shape import Shape
 from nodecheck.words import listed, size
 
 
 @check("gpu.processes", causes=["gpu-busy"])
-def processes(gpus: Gpus, *, memory_share: float = 0.25) -> Findings:
-    """No other process uses the GPUs."""
+def processes(gpus: Gpus, settings: Settings | None, *, memory_share: float = 0.25) -> Findings:
+    """No other process uses the job's GPUs."""
     if not gpus.probed:
         yield skip("the processes in a paste may be the job's own")
         return
@@ -23,18 +25,28 @@ def processes(gpus: Gpus, *, memory_share: float = 0.25) -> Findings:
             others = sorted(name for name in named if not name.startswith("nvidia-cuda-mps"))
             return listed(others) if named else "a process that cannot be seen from here"
         taken = gpu.memory_used and gpu.memory_total and gpu.memory_used > memory_share * gpu.memory_total
-        return "a process that cannot be seen from here" if taken and not gpu.mig else None
+        # A desktop takes GPU memory, and beside a Grace CPU so does the kernel's file cache.
+        innocent = gpu.mig or gpu.display or is_superchip(gpu.name)
+        return "a process that cannot be seen from here" if taken and not innocent else None
 
-    for text, group in by_fault(gpus.devices, users):
+    for text, group in by_fault(_of_the_job(gpus, settings), users):
         yield warn(
             "gpu-busy",
-            f"{gpu_label(group)} is in use by {text}",
+            f"{does(gpu_label(group), 'is')} in use by {text}",
             subject=gpu_label(group),
             impact="a new job would share its time and memory",
             advice="Wait for it or have it ended: nvidia-smi --query-compute-apps=pid,name,used_memory --format=csv",
             evidence=map(_use, group),
         )
     yield passed(gpus, "processes", "processes")
+
+
+def _of_the_job(gpus: Gpus, settings: Settings | None) -> list[Gpu]:
+    """CUDA numbers GPUs as NVML does only where they are of one model."""
+    visible = visible_gpus(settings)
+    if visible and len({gpu.name for gpu in gpus.devices}) == 1:
+        return [gpu for gpu in gpus.devices if gpu.index in visible]
+    return gpus.devices
 
 
 def _use(gpu: Gpu) -> str:
@@ -50,17 +62,18 @@ def mig(gpus: Gpus) -> Findings:
         yield finding(
             "fail" if len(gpus.devices) > 1 else "warn",
             "gpu-mig-on",
-            f"{gpu_label(split)} has MIG on; a job of several GPUs needs it off",
+            f"{does(gpu_label(split), 'has')} MIG on; a job of several GPUs needs it off",
             subject=gpu_label(split),
             impact="a process gets one slice of it, with no NVLink or P2P",
-            advice="\n".join(f"sudo nvidia-smi {step}" for step in _without_mig(selection(split))),
+            advice=_without_mig(selection(split)),
             evidence=[gpu.at for gpu in split],
         )
     yield passed(gpus, "MIG", "mig")
 
 
-def _without_mig(gpus: str) -> list[str]:
-    return [f"mig {gpus} -dci", f"mig {gpus} -dgi", f"{gpus} -mig 0"]
+def _without_mig(gpus: str) -> str:
+    steps = "\n".join(f"sudo nvidia-smi {step}" for step in (f"mig {gpus} -dci", f"mig {gpus} -dgi", f"{gpus} -mig 0"))
+    return f"If no one needs its slices, which this deletes:\n{steps}"
 
 
 @check("gpu.compute-mode", causes=["gpu-compute-mode"])
@@ -81,7 +94,7 @@ def compute_mode(gpus: Gpus, shape: Shape) -> Findings:
         yield finding(
             status,
             "gpu-compute-mode",
-            f"{gpu_label(group)} is in {group[0].compute_mode} compute mode; expected the default",
+            f"{does(gpu_label(group), 'is')} in {group[0].compute_mode} compute mode; expected the default",
             subject=gpu_label(group),
             impact=impact,
             advice=f"sudo nvidia-smi {selection(group)} -c DEFAULT",

@@ -1,6 +1,6 @@
 """What the kernel log says of GPUs, NVSwitches, NICs and PCIe, weighed by its age."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
 from nodecheck.knowledge.census import loss
@@ -19,9 +19,14 @@ _XID_ORDER = ("reset", "watch", "application", "echo")
 _OUR_DRIVERS = ("nvidia", "nvidia-nvswitch", "mlx5_core", "efa")
 
 
-def _read(log: KernelLog) -> Finding:
+def _read(log: KernelLog, pci: Pci | None, what: str, is_one: Callable[[PciDevice], object]) -> Finding:
+    """A clean log is a pass only where there is such a device."""
+    if pci and pci.whole and not any(map(is_one, pci.devices)):
+        return skip(f"no {what}")
     if not log.readable:
         return skip("the kernel log needs root")
+    if log.overwritten:
+        return skip("the kernel log is so busy that it reaches back less than a day")
     return skip("the paste is only a part of the kernel log") if log.partial else ok()
 
 
@@ -35,7 +40,9 @@ def _events(log: KernelLog, kind: str, hours: float) -> list[KernelEvent]:
     explained_by=["gpu-lost"],
     same_device=["gpu-memory-errors", "gpu-reset-needed", "nvlink-down"],
 )
-def xid(log: KernelLog, gpus: Gpus | None, *, fail_hours: float = 24, warn_hours: float = 168) -> Findings:
+def xid(
+    log: KernelLog, gpus: Gpus | None, pci: Pci | None, *, fail_hours: float = 24, warn_hours: float = 168
+) -> Findings:
     """The kernel log has no recent Xid."""
     if log.events:
         gone = [event for event in log.events if loss(event)]
@@ -53,7 +60,7 @@ def xid(log: KernelLog, gpus: Gpus | None, *, fail_hours: float = 24, warn_hours
         for _, group in by_fault(reversed(lead.values()), lambda event: (event.code, xid_of(event))):
             evidence = quoted([event for event in events if event.address in {one.address for one in group}])
             yield from _xid_findings(group, gpus, evidence, fail_hours)
-    yield _read(log)
+    yield _read(log, pci, "NVIDIA GPU", lambda device: device.kind == "gpu")
 
 
 def _driver_lines(gone: list[KernelEvent], mismatches: list[KernelEvent]) -> Findings:
@@ -101,7 +108,7 @@ def _xid_findings(events: list[KernelEvent], gpus: Gpus | None, evidence: list[s
 
 
 @check("nvlink.sxid", causes=["nvswitch-error"], explained_by=["gpu-lost", "gpu-xid-hardware", "nvlink-down"])
-def sxid(log: KernelLog, *, fail_hours: float = 24, warn_hours: float = 168) -> Findings:
+def sxid(log: KernelLog, pci: Pci | None, *, fail_hours: float = 24, warn_hours: float = 168) -> Findings:
     """The kernel log has no recent error of an NVSwitch."""
     for (code, (kind, meaning)), events in by_fault(_events(log, "sxid", warn_hours), lambda e: (e.code, sxid_of(e))):
         recent = any(within(event, fail_hours) for event in events)
@@ -117,7 +124,7 @@ def sxid(log: KernelLog, *, fail_hours: float = 24, warn_hours: float = 168) -> 
                 advice=f"{'Drain' if fatal else 'If it repeats, drain'} the host, then: sudo reboot",
                 evidence=quoted(events),
             )
-    yield _read(log)
+    yield _read(log, pci, "NVSwitch on the PCI bus", lambda device: device.kind == "nvswitch")
 
 
 def _names(events: Iterable[KernelEvent], pci: Pci | None, gpus: Gpus | None = None) -> str:
@@ -163,7 +170,7 @@ def pcie_log(log: KernelLog, pci: Pci | None, gpus: Gpus | None, *, hours: float
                 advice="Reseat the card, its riser and its cables.",
                 evidence=evidence,
             )
-    yield _read(log)
+    yield _read(log, pci, "GPU or RDMA adapter", lambda device: device.carries_jobs)
 
 
 @check("rdma.kernel-log", causes=["nic-fault"])
@@ -187,4 +194,4 @@ def nic_log(log: KernelLog, pci: Pci | None, *, hours: float = 24) -> Findings:
         yield Note(
             "nvidia-peermem logs 'detected invalid context' as a job's GPU memory is freed; alone it is no fault."
         )
-    yield _read(log)
+    yield _read(log, pci, "ConnectX adapter", lambda device: device.driver == "mlx5_core")

@@ -1,12 +1,15 @@
 """The resource limits that the job's processes start with."""
 
-import re
 from collections.abc import Mapping
 
 from nodecheck.checking import Findings, check, finding, ok, skip, warn
 from nodecheck.knowledge.cores import NOT_SHOWN
+from nodecheck.knowledge.rails import compute_ports, is_efa, is_fabric
+from nodecheck.knowledge.selection import open_rails
+from nodecheck.knowledge.variables import release
 from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.rdma import Rdma
+from nodecheck.node.facts.settings import Settings
 from nodecheck.node.facts.system import UNLIMITED, Limit, System
 from nodecheck.node.facts.torch import Torch
 from nodecheck.words import size
@@ -15,11 +18,14 @@ GIB = 1 << 30
 
 
 @check("host.memlock", causes=["memlock-limit"])
-def memlock(system: System, rdma: Rdma, *, enough_gib: int = 16) -> Findings:
+def memlock(
+    system: System, rdma: Rdma, settings: Settings | None, hosts: Mapping[str, System | None], *, enough_gib: int = 16
+) -> Findings:
     """The job may lock as much memory as RDMA needs."""
-    limit = system.memlock
-    if not limit or not any(port.active for port in rdma.ports):
-        yield skip("no RDMA port is active, so the limit cannot hurt" if limit else NOT_SHOWN)
+    limit, rails = system.memlock, compute_ports(rdma)
+    used = open_rails(rdma, settings) or [port for port in rails if is_efa(port) and port.can_open is not False]
+    if not limit or not used or rdma.verbs_library is False or not (is_fabric(used) or len(hosts) > 1):
+        yield skip("the job uses no RDMA, so the limit cannot hurt" if limit else NOT_SHOWN)
     elif system.may_lock_all or not _below(limit.soft, enough_gib * GIB):
         yield ok()
     else:
@@ -60,8 +66,10 @@ def stack(system: System, gpus: Gpus, torch: Torch | None, hosts: Mapping[str, S
     nccl = torch.nccl if torch else None
     if not system.stack or len(gpus.devices) * len(hosts) < 2:
         yield skip("NCCL has no second GPU to talk to" if system.stack else NOT_SHOWN)
-    elif system.stack.soft != UNLIMITED or (nccl and [int(part) for part in re.findall(r"\d+", nccl)] >= [2, 28]):
+    elif system.stack.soft != UNLIMITED or (nccl and release(nccl) >= (2, 28)):
         yield ok()
+    elif not any(gpu.fabric and gpu.fabric.domain for gpu in gpus.devices):
+        yield ok("the stack is unlimited, which NCCL is known to mind only where NVLink joins hosts")
     else:
         yield warn(
             "stack-unlimited",

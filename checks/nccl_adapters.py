@@ -3,13 +3,10 @@
 from collections.abc import Mapping
 
 from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
-from nodecheck.knowledge.interfaces import (
-    harm_across,
-    spans_hosts,
-)
+from nodecheck.knowledge.interfaces import harm_across, spans_hosts
 from nodecheck.knowledge.nccl_settings import assign, name_list, number, spelled, undo
-from nodecheck.knowledge.rails import compute_ports, hca_list, is_efa, is_fabric, is_roce, port_names
-from nodecheck.knowledge.selection import matched_ports, rdma_switch, routable_gid, stray_ports, used_rails
+from nodecheck.knowledge.rails import compute_ports, hca_list, is_efa, is_fabric, is_roce, port_names, rail_ports
+from nodecheck.knowledge.selection import matched_ports, open_rails, rdma_switch, routable_gid, stray_ports
 from nodecheck.knowledge.variables import release
 from nodecheck.model import Note
 from nodecheck.node.facts.gpu import Gpus
@@ -43,7 +40,7 @@ def adapters(
     if rdma_switch(settings) or (rails and is_efa(rails[0])) or not (is_fabric(rails) or spans_hosts(networks)):
         yield skip("NCCL will not use InfiniBand or RoCE")
         return
-    right = assign(_HCA, hca_list(rails), settings)
+    right = assign(_HCA, hca_list(rail_ports(rdma)), settings)  # with those that are down for now
     matched = {port.name for port in matched_ports(rdma, settings)}
     left_out = [port for port in rails if port.name not in matched]
     used = len(rails) - len(left_out)
@@ -79,7 +76,7 @@ def adapters(
             impact="a slower port, or one on another network, holds up or breaks every ring that takes it",
             advice=right,
         )
-    elif rails and settings is None and len(matched) > len(rails):
+    elif rails and settings is None and len(matched) > len(rails) and not strays:
         yield Note(f"NCCL also opens the ports that are no rails. To keep it to the rails: {right}")
     yield ok() if rails and settings else skip("no setting, or no active port, was seen")
 
@@ -87,7 +84,7 @@ def adapters(
 @check("nccl.gid-index", causes=["nccl-gid-index-wrong"], explained_by=["roce-gid-missing"])
 def gid_index(settings: Settings, rdma: Rdma, torch: Torch | None, log: NcclLog | None) -> Findings:
     """The GID that NCCL uses on each RoCE rail is a routable RoCE v2 one."""
-    ports = [port for port in used_rails(rdma, settings) if port.gids and is_roce(port)]
+    ports = [port for port in open_rails(rdma, settings) if port.gids and is_roce(port)]
     index, version = number(settings, _GID), (torch and torch.nccl) or (log and log.version)
     old = bool(version and release(version) < (2, 21))
     if index is None or index < 0:

@@ -18,6 +18,7 @@ from nodecheck.node.facts.rdma import Rdma
 from nodecheck.node.facts.settings import Settings
 from nodecheck.node.facts.shape import Setting
 
+_PRESCRIBED = ("NCCL_FASTRAK_", "NCCL_GPUDIRECTTCPX_")  # Google's plugins, which dictate channels and algorithms
 _PROVEN = ("setting-harmful", "adapters-slow")  # a trial's finding has the figures, so that one stays
 
 
@@ -127,7 +128,7 @@ def _costly(
         yield "NCCL_ALGO", "leaves no algorithm for anything but all_reduce", "from NCCL 2.24 other collectives fail"
     if number(settings, "NCCL_SHM_DISABLE") == 1 and not linked and not (gpus and len(gpus.devices) < 2):
         yield "NCCL_SHM_DISABLE", "turns off shared memory", "GPUs of one host that lack P2P talk over the network"
-    if linked is False:
+    if linked is False or any(setting.name.startswith(_PRESCRIBED) for setting in settings.variables):
         return
     for name in ("NCCL_MAX_NCHANNELS", "NCCL_MAX_NRINGS", "NCCL_MAX_CTAS"):
         if 0 < _or(number(settings, name), channels) < channels:

@@ -85,11 +85,18 @@ def _corrected(setting: Setting, right: str | None, settings: Settings) -> str:
     return assign(setting.name, right, settings) if right else undo(setting, settings)
 
 
+def _is_read(name: str) -> bool:
+    known = variable(name)
+    return known is not None and known.reader in ("nccl", "torch")
+
+
 @check("nccl.in-force", causes=["nccl-setting-not-applied"])
 def in_force(settings: Settings) -> Findings:
     """Each setting that is written down reaches the job."""
     for setting in settings.unread:
         name, origin = setting.name, setting.origin
+        if setting.caveat == "unexported" and steers_communication(name) and not _is_read(name):
+            continue  # a script's own, such as NCCL_HOME
         if setting.caveat == "computed":
             yield Note(f"Only the shell can know {name} ({origin}), so it is taken as unset. Give it with --env.")
             continue

@@ -71,8 +71,9 @@ def identity(networks: Mapping[str, Network], settings: Mapping[str, Settings | 
             message = f"{spelled(setting)} is the same on {len(hosts)} hosts; each needs its own"
             advice = undo(setting, own)
             yield fail("nccl-hostid-clash", message, subject=setting.name, impact=mistaken, advice=advice, hosts=hosts)
+    by_name_alone = set(by_id[None])  # elsewhere NCCL_HOSTID stands in for the name
     for name, hosts in by_name.items():
-        if not name or len(hosts) < 2 or hosts[0] not in by_id[None]:  # NCCL_HOSTID stands in for the name
+        if not name or len(hosts) < 2 or hosts[0] not in by_name_alone:
             continue
         first, second = networks[hosts[0]], networks[hosts[1]]
         if is_same_machine(first, second):
@@ -80,16 +81,15 @@ def identity(networks: Mapping[str, Network], settings: Mapping[str, Settings | 
             yield warn("hostname-duplicate", message, impact=impact, advice="List it once.", involved=hosts)
             continue
         one_kernel = first.boot_id == second.boot_id  # NCCL hashes the name with it
-        wrong = [host for host in hosts if host.partition(".")[0] != name.partition(".")[0]]
-        wrong = wrong if len(wrong) < len(hosts) else []
+        owners = {host for host in hosts if host.partition(".")[0] == name.partition(".")[0]} or set(hosts)
         yield finding(
             "fail" if one_kernel else "warn",
             "hostname-duplicate",
             f"{fold(hosts)} all call themselves {name}; each needs a name of its own",
             impact=mistaken if one_kernel else "MPI, DeepSpeed and torchrun's rendezvous tell hosts apart by name",
             advice="sudo hostnamectl set-hostname NAME  # in a container: --hostname NAME",
-            hosts=wrong,
-            involved=[host for host in hosts if host not in wrong],
+            hosts=[host for host in hosts if host not in owners],
+            involved=[host for host in hosts if host in owners],
         )
     yield ok() if len(networks) > 1 else skip(_ALONE)
 
@@ -119,7 +119,7 @@ def shared_subnet(network: Network, rdma: Rdma, settings: Settings | None) -> Fi
             "net.ipv4.conf.all.rp_filter=2",
             evidence=list(shared),
         )
-    yield ok()
+    yield ok() if subnets else skip("the rails' IPv4 interfaces cannot be seen from here")
 
 
 @check("net.route", causes=["net-route-ambiguous"], explained_by=["net-route-ambiguous"])

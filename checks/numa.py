@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nodecheck.checking import Findings, check, ok, skip, warn
 from nodecheck.knowledge.cores import Home, binding_lines, homes, is_one_core, more_cores, rank_label, visible_gpus
+from nodecheck.knowledge.gpu_findings import does
 from nodecheck.knowledge.topology import topology_of
 from nodecheck.model import Finding
 from nodecheck.node.facts.cpu import Cpus, id_list, id_set
@@ -16,6 +17,7 @@ from nodecheck.node.facts.shape import Shape
 from nodecheck.words import count, fold
 
 NO_GPU = "no GPU"
+_EAGER = ("performance", "balance_performance")  # energy preferences under which a busy core gets its full clock
 CORES_A_RANK = 8  # a start, where nothing says how many the job needs
 
 
@@ -101,7 +103,7 @@ def _remote(far: list[_Far], seats: list[tuple[int, Home]], cpus: Cpus) -> Findi
     widen = "First widen the job's cpuset to those CPUs. " if shut_out else ""
     return warn(
         "numa-remote",
-        f"{subject} is on NUMA node {nodes} (CPUs {near}), but {far[0].how} {has}",
+        f"{does(subject, 'is')} on NUMA node {nodes} (CPUs {near}), but {far[0].how} {has}",
         subject=subject,
         impact="every batch and every kernel launch crosses the link between NUMA nodes, which is slower and shared",
         advice=f"{widen}Start each rank beside its GPU, or use torchrun --numa-binding=node:\n{binding_lines(seats)}",
@@ -130,7 +132,7 @@ def memory(cpus: Cpus, gpus: Gpus) -> Findings:
         subject = f"NUMA node {id_list(node.id for node in empty)}"
         yield warn(
             "numa-node-empty",
-            f"{subject} has cores and no memory; {len(sized) - len(empty)} of {len(sized)} such nodes have some",
+            f"{does(subject, 'has')} cores and no memory; {len(sized) - len(empty)} of {len(sized)} have some",
             subject=subject,
             impact=f"CPUs {','.join(node.cpus for node in empty)} reach all memory through another node",
             advice="Look for empty or failed DIMM slots: sudo dmidecode -t memory | grep -E 'Locator|Size'\n"
@@ -143,8 +145,8 @@ def memory(cpus: Cpus, gpus: Gpus) -> Findings:
 @check("numa.balancing", causes=["numa-balancing"])
 def balancing(cpus: Cpus, gpus: Gpus) -> Findings:
     """Automatic NUMA balancing is off."""
-    if not gpus.devices:
-        yield skip(NO_GPU)
+    if len(gpus.devices) < 2:
+        yield skip("with one GPU, no rank waits for another" if gpus.devices else NO_GPU)
     elif cpus.balancing is None or sum(bool(node.memory) for node in cpus.nodes) < 2:
         yield skip("the kernel has no second NUMA node to move pages to")
     elif cpus.balancing:
@@ -166,7 +168,7 @@ def governor(cpus: Cpus, gpus: Gpus) -> Findings:
     slow = [name for name in ("powersave", "conservative") if name in cpus.governors]
     if not gpus.devices or not cpus.governors:
         yield skip("the system does not show a CPU governor" if gpus.devices else NO_GPU)
-    elif not slow or cpus.energy_preference == "performance" or (adaptive and len(gpus.devices) == 1):
+    elif not slow or cpus.energy_preference in _EAGER or (adaptive and len(gpus.devices) == 1):
         yield ok(f"the CPU governor is {', '.join(cpus.governors)}")
     else:
         held = slow[0] == "powersave" and not adaptive

@@ -1,7 +1,7 @@
 """NVLinks are up, fast and clean, and their fabric runs."""
 
 from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
-from nodecheck.knowledge.gpu_findings import by_fault, not_seen, passed_for, reset_advice
+from nodecheck.knowledge.gpu_findings import by_fault, does, not_seen, passed_for, reset_advice
 from nodecheck.knowledge.gpus import gpu_label, model_of
 from nodecheck.knowledge.topology import nvlinks_between
 from nodecheck.model import Note, Status
@@ -35,7 +35,7 @@ def links(gpus: Gpus) -> Findings:
         yield finding(
             status,
             "nvlink-down",
-            f"{gpu_label(group)} has {found} of {wanted} NVLinks up",
+            f"{does(gpu_label(group), 'has')} {found} of {wanted} NVLinks up",
             subject=gpu_label(group),
             impact=f"collectives get {found / wanted:.0%} of their NVLink speed" if found else "its traffic takes PCIe",
             advice=_repair(group),
@@ -71,12 +71,15 @@ def _shortfall(gpu: Gpu, found: int, siblings: int, gpus: Gpus) -> tuple[Status,
     on_board = model is not None and model.nvlink == "board"
     if not found and not on_board:  # no bridge is fitted
         return None
+    part_of_board = gpu.virtualization in ("passthrough", "vgpu") and len(gpus.devices) < 8
+    if part_of_board and model and model.family == "V100":  # it has no switch, so each part has its own number
+        return None
     if found < siblings:
         return "fail" if on_board else "warn", found, max(siblings, model.links if model and on_board else 0)
     if not model or found >= model.links or not (on_board or model.verified):
         return None
     # A guest's GPUs keep only the links among themselves.
-    if gpu.virtualization in ("passthrough", "vgpu") and len(gpus.devices) < 8:
+    if part_of_board:
         return ("warn", found, model.links) if not found and len(gpus.devices) > 1 else None
     return "fail" if on_board and model.verified else "warn", found, model.links
 
@@ -102,7 +105,7 @@ def speed(gpus: Gpus, *, share: float = 0.9) -> Findings:
         number = count(sum(speeds.count(least) for _, speeds in pairs), "NVLink")
         yield fail(
             "nvlink-slow",
-            f"{gpu_label(group)} has {number} at {figure(least)} GB/s; expected {figure(wanted)}",
+            f"{does(gpu_label(group), 'has')} {number} at {figure(least)} GB/s; expected {figure(wanted)}",
             subject=gpu_label(group),
             impact="traffic is spread evenly over the links, so the slowest sets the pace",
             advice=_repair(group),
@@ -124,11 +127,11 @@ def errors(gpus: Gpus, *, errors: int = 100, recoveries: int = 1) -> Findings:
     if bad:
         group = list({id(gpu): gpu for gpu, _ in bad}.values())
         totals = [(kind, sum(c.count for _, c in pairs)) for kind, pairs in by_fault(bad, lambda pair: pair[1].kind)]
+        spread = count(len({(id(gpu), counter.link) for gpu, counter in bad}), "NVLink")
         found = listed(count(total, f"{kind} error") for kind, total in totals)
         yield warn(
             "nvlink-errors",
-            f"{gpu_label(group)} has {found} on {count(len({(id(gpu), c.link) for gpu, c in bad}), 'NVLink')}; "
-            f"expected under {errors} a link, and no recovery",
+            f"{does(gpu_label(group), 'has')} {found} on {spread}; expected under {errors} a link, and no recovery",
             subject=gpu_label(group),
             impact="packets are sent again, and a link that gets worse ends the job",
             advice="See whether they grow under load: watch -d nvidia-smi nvlink -e\n" + _repair(group),
@@ -159,7 +162,7 @@ def fabric(gpus: Gpus) -> Findings:
         return
     for faults, pairs in by_fault(members, lambda pair: tuple(pair[1].faults)):
         subject = gpu_label(gpu for gpu, _ in pairs)
-        message = f"{subject} reports of its NVLink fabric: {listed(faults)}"
+        message = f"{does(subject, 'reports')} of its NVLink fabric: {listed(faults)}"
         impact = "collectives over NVLink are slower, or fail"
         yield warn("nvlink-fabric-degraded", message, subject=subject, impact=impact, advice=_RESTART)
     if members or gpus.fabric_manager:
@@ -199,7 +202,7 @@ def p2p(gpus: Gpus) -> Findings:
         group = [gpu for gpu in linked if len(cut.get(gpu.index, ())) == most]
         yield fail(
             "p2p-missing",
-            f"{gpu_label(group)} has no P2P access to {count(most, 'GPU')} that NVLink joins it to",
+            f"{does(gpu_label(group), 'has')} no P2P access to {count(most, 'GPU')} that NVLink joins it to",
             subject=gpu_label(group),
             impact="NCCL copies through host memory, about ten times slower",
             advice="See why: nvidia-smi topo -p2p r; grep -ri p2p /etc/modprobe.d\n" + reset_advice(group),

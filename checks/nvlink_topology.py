@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from nodecheck.checking import Findings, check, fail, ok, skip, warn
 from nodecheck.knowledge.census import census_of
-from nodecheck.knowledge.gpu_findings import by_fault
+from nodecheck.knowledge.gpu_findings import by_fault, does
 from nodecheck.knowledge.gpus import gpu_label, model_of
 from nodecheck.knowledge.layout import nvlinks_of
 from nodecheck.knowledge.odd_one_out import compare
@@ -94,7 +94,7 @@ def _links_down(hosts: list[str], rows: list[tuple[Place, Gpu]]) -> Finding | No
     subject = gpu_label(gpu for _, gpu in weak)
     return fail(
         "nvlink-down",
-        f"{subject} has {min(_widest(place) for place, _ in weak)} of {most} NVLinks up",
+        f"{does(subject, 'has')} {min(_widest(place) for place, _ in weak)} of {most} NVLinks up",
         subject=subject,
         impact="collectives run at the pace of the weakest GPU's links",
         advice="See why: nvidia-smi nvlink -s; systemctl status nvidia-fabricmanager   # then drain and reboot",
@@ -107,7 +107,14 @@ def _evenness(hosts: list[str], rows: list[tuple[Place, Gpu]]) -> Findings:
     linked = {gpu.name for place, gpu in rows if _links(place)}
     rows = [(place, gpu) for place, gpu in rows if gpu.name in linked]  # a card of another model is no sibling
     if not rows:
-        yield Note("GPUs without NVLink, as most PCIe cards are, talk over PCIe: that is normal, and far slower.")
+        yield Note(
+            "GPUs without NVLink, as most PCIe cards are, talk over PCIe: that is normal, and far slower. "
+            "On an SXM board it means that NVLink is down."
+        )
+        yield ok("No GPU has NVLink", hosts=hosts)
+        return
+    if len(rows) < 8 and (model := model_of(rows[0][1].name)) and model.name == "V100":
+        yield skip("a part of a V100 board is uneven by design", hosts=hosts)
         return
     most, total = max(_widest(place) for place, _ in rows), max(sum(_links(place)) for place, _ in rows)
     weak = [(place, gpu) for place, gpu in rows if _widest(place) < most]
@@ -116,7 +123,7 @@ def _evenness(hosts: list[str], rows: list[tuple[Place, Gpu]]) -> Findings:
         reach = f"{found or 'no'} NVLinks to a peer, where others have {most}" if weak else "fewer NVLink peers"
         yield warn(
             "nvlink-lopsided",
-            f"{subject} has {reach}",
+            f"{does(subject, 'has')} {reach}",
             subject=subject,
             impact="a collective that includes it runs at its pace: 20 GB/s over PCIe, against 200 in a bridged pair",
             advice="Fit or reseat its NVLink bridges, or leave it out with CUDA_VISIBLE_DEVICES.",

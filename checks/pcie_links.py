@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
-from nodecheck.knowledge.gpu_findings import by_fault, passed
-from nodecheck.knowledge.gpus import gpu_label, is_superchip, model_of
+from nodecheck.knowledge.gpu_findings import by_fault, does, passed
+from nodecheck.knowledge.gpus import gpu_label, is_laptop, is_superchip, model_of
 from nodecheck.knowledge.layout import behind, gpu_at, subjects_of
+from nodecheck.knowledge.rails import is_fabric, rail_ports
 from nodecheck.knowledge.topology import Link, Tree, ceiling, design_of, link_of
 from nodecheck.model import Note, Status
 from nodecheck.node.facts.gpu import Gpu, Gpus
 from nodecheck.node.facts.pci import Pci, PciDevice
-from nodecheck.node.facts.rdma import Rdma
+from nodecheck.node.facts.rdma import Port, Rdma
 from nodecheck.node.facts.system import System
 from nodecheck.words import count, figure
 
@@ -23,14 +24,14 @@ _NOTHING = "no GPU or RDMA adapter shows its PCIe link"
 
 
 @check("pcie.gpu-link", causes=["pcie-link-degraded"])
-def gpu_link(gpus: Gpus) -> Findings:
+def gpu_link(gpus: Gpus, pci: Pci | None) -> Findings:
     """Each GPU's PCIe link has all its lanes, and its full speed unless it idles."""
-    for (found, best), group in by_fault(gpus.devices, lambda gpu: _narrow(gpu, gpus) or _slow(gpu)):
+    for (found, best), group in by_fault(gpus.devices, lambda gpu: _narrow(gpu, gpus, pci) or _slow(gpu)):
         yield warn(
             "pcie-link-degraded",
-            f"{gpu_label(group)} links at PCIe {found}; expected {best}",
+            f"{does(gpu_label(group), 'links')} at PCIe {found}; expected {best}",
             subject=gpu_label(group),
-            impact="copies to the host and to NICs get half their speed, or less",
+            impact="copies to the host and to NICs get only that share of their speed",
             advice=_RESEAT,
             evidence=[gpu.at or gpu.bus_id for gpu in group],
         )
@@ -39,12 +40,14 @@ def gpu_link(gpus: Gpus) -> Findings:
     yield passed(gpus, "the PCIe link", "pcie_width")
 
 
-def _narrow(gpu: Gpu, gpus: Gpus) -> tuple[str, str] | None:
+def _narrow(gpu: Gpu, gpus: Gpus, pci: Pci | None) -> tuple[str, str] | None:
     width, most = gpu.pcie_width, gpu.pcie_max_width
-    if not width or not most or width >= most or is_superchip(gpu.name):
+    if not width or not most or width >= most or is_superchip(gpu.name) or is_laptop(gpu.name):
         return None
     if gpu.virtualization in ("passthrough", "vgpu"):  # it does not see its slot, which may be narrow by design
         most = max(other.pcie_width or 0 for other in gpus.devices if other.name == gpu.name)
+    elif pci and (card := design_of(pci).get(gpu.bus_id)) and (slot := design_of(pci).get(card.parent)):
+        most = min(most, slot.max_width or most)  # a narrow slot is pcie.path's to judge
     return (f"x{width}", f"x{most}") if width < most else None
 
 
@@ -58,11 +61,18 @@ def _slow(gpu: Gpu) -> tuple[str, str] | None:
     return (f"Gen{now}", f"Gen{most}") if awake else None
 
 
-def _port_rates(rdma: Rdma | None) -> dict[str | None, float]:
+def _rates(ports: list[Port]) -> dict[str | None, float]:
     """GB/s that each adapter's active ports can take, by PCI address. Two functions may share one port."""
-    ports = [port for port in rdma.ports if port.gbps and port.active and not port.manages_switches] if rdma else []
-    guids = [port.guid for port in ports]
-    return {port.bus_id: (port.gbps or 0) / 8 / (guids.count(port.guid) if port.guid else 1) for port in ports}
+    ports = [port for port in ports if port.gbps and port.active and not port.manages_switches]
+    guids = [port.guid for port in ports if not port.virtual_function]
+    return {port.bus_id: (port.gbps or 0) / 8 / ((port.guid and guids.count(port.guid)) or 1) for port in ports}
+
+
+def _rail_rates(rdma: Rdma | None) -> dict[str | None, float]:
+    """The same, for the cards of the compute rails alone."""
+    rails = rail_ports(rdma)
+    cards = {port.guid or port.device for port in rails} if is_fabric(rails) else set()
+    return _rates([port for port in rdma.ports if (port.guid or port.device) in cards]) if rdma else {}
 
 
 @check("pcie.link", causes=["pcie-link-degraded", "gpu-lost"])
@@ -109,11 +119,14 @@ def _degraded(below: list[PciDevice], pci: Pci, gpus: Gpus | None, rdma: Rdma | 
         return (found, best) if _demand(device, tree, rdma) > found.bandwidth else None
 
     for (found, best), devices in by_fault(below, shortfall):
-        subject = subjects_of([end for device in devices for end in behind(device, tree)], gpus)
+        ends = [end for device in devices for end in behind(device, tree)]
+        subject = subjects_of(ends, gpus)
+        slows_jobs = any(end.kind == "gpu" or end.address in _rail_rates(rdma) for end in ends)
+        linking = f"the switch above {subject} links" if devices[0].upstream else does(subject, "links")
         yield finding(
-            "fail" if pci.whole and any(device.kind != "gpu" for device in devices) else "warn",
+            "fail" if pci.whole and slows_jobs and any(device.kind != "gpu" for device in devices) else "warn",
             "pcie-link-degraded",
-            f"{'the switch above ' if devices[0].upstream else ''}{subject} links at PCIe {found}; expected {best}",
+            f"{linking} at PCIe {found}; expected {best}",
             subject=subject,
             impact=f"the link carries {figure(found.bandwidth)} GB/s in place of {figure(best.bandwidth)}",
             advice=_RESEAT,
@@ -123,7 +136,7 @@ def _degraded(below: list[PciDevice], pci: Pci, gpus: Gpus | None, rdma: Rdma | 
 
 def _demand(device: PciDevice, tree: Tree, rdma: Rdma | None) -> float:
     """GB/s that could cross a link. A GPU takes all there is, and so may an adapter whose ports are not known."""
-    rates = _port_rates(rdma)
+    rates = _rates(rdma.ports if rdma else [])
     return sum(rates.get(end.address, 0) if rdma and end.rdma else math.inf for end in behind(device, tree))
 
 
@@ -147,10 +160,11 @@ def _ceilings(design: Tree) -> list[tuple[PciDevice, Link, PciDevice, float]]:
 @check("pcie.path", causes=["pcie-bottleneck"])
 def path(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None, *, share: float = 0.75) -> Findings:
     """No slot, and no link on the way to the CPU, is too narrow for its GPU or NIC."""
-    if (system and system.guest) or (gpus and gpus.devices and is_superchip(gpus.devices[0].name)):
-        yield skip("a guest's PCI tree is made up" if system and system.guest else "its GPUs use NVLink-C2C")
+    name = gpus.devices[0].name if gpus and gpus.devices else None
+    if (system and system.guest) or is_superchip(name) or is_laptop(name):
+        yield skip("a guest's PCI tree is made up" if system and system.guest else "its GPUs are in no PCIe slot")
         return
-    ceilings, rates = _ceilings(design_of(pci)), _port_rates(rdma if pci.whole else None)
+    ceilings, rates = _ceilings(design_of(pci)), _rail_rates(rdma if pci.whole else None)
 
     def need(row: tuple[PciDevice, Link, PciDevice, float]) -> tuple[Link, bool, str] | None:
         end, least, lower, siblings = row
@@ -167,7 +181,7 @@ def path(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None, 
         subject = subjects_of([row[0] for row in rows], gpus)
         yield warn(
             "pcie-bottleneck",
-            f"{subject} is {'in a slot' if own_slot else 'behind a link'} of PCIe {least}, "
+            f"{does(subject, 'is')} {'in a slot' if own_slot else 'behind a link'} of PCIe {least}, "
             f"{figure(least.bandwidth)} GB/s; {wanted}",
             subject=subject,
             impact="every collective that passes it is held to that",
@@ -195,10 +209,13 @@ def errors(pci: Pci, gpus: Gpus | None, *, corrected_an_hour: int = 60, nonfatal
         ("warn", "nonfatal", nonfatal),
         ("warn", "corrected", limit),
     )
-    for status, kind, least in kinds:
-        bad = [device for device in counting if (getattr(device, kind) or 0) >= least and behind(device, tree)]
-        if bad:
-            subject = subjects_of([end for device in bad for end in behind(device, tree)], gpus)
+    named: set[str | None] = set()  # a link's gravest errors speak for its others
+    for status, kind, least in kinds if counting else ():
+        bad = [device for device in counting if (getattr(device, kind) or 0) >= least]
+        if bad := [device for device in bad if {end.address for end in behind(device, tree)} - named]:
+            ends = [end for device in bad for end in behind(device, tree)]
+            named.update(end.address for end in ends)
+            subject = subjects_of(ends, gpus)
             found = count(sum(getattr(device, kind) for device in bad), f"{kind} PCIe error")
             yield finding(
                 status,
@@ -209,7 +226,6 @@ def errors(pci: Pci, gpus: Gpus | None, *, corrected_an_hour: int = 60, nonfatal
                 advice=_RESEAT,
                 evidence=[f"{device.address}: {getattr(device, kind):,} {kind}" for device in bad],
             )
-            return
     seen = any(device.corrected is not None and device.carries_jobs for device in pci.devices)
     yield ok() if seen else skip("no GPU or RDMA adapter has AER counters")
 
@@ -223,7 +239,7 @@ def replays(gpus: Gpus, pci: Pci | None, *, an_hour: int = 60) -> Findings:
         most = max(gpu.pcie_replays or 0 for gpu in bad)
         yield warn(
             "pcie-errors",
-            f"{gpu_label(bad)} has {most:,} PCIe replays; expected under {limit:,}",
+            f"{does(gpu_label(bad), 'has')} {most:,} PCIe replays; expected under {limit:,}",
             subject=gpu_label(bad),
             impact="a bad link slows transfers, and can drop the device",
             advice=_RESEAT,

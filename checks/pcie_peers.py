@@ -3,12 +3,14 @@
 from functools import lru_cache
 
 from nodecheck.checking import Findings, check, finding, ok, skip, warn
+from nodecheck.knowledge.gpu_findings import does
 from nodecheck.knowledge.gpus import is_superchip
 from nodecheck.knowledge.layout import behind, subjects_of
 from nodecheck.knowledge.topology import Tree, design_of, nvlinks_between
 from nodecheck.model import Note
 from nodecheck.node.facts.gpu import SWITCH, Gpu, Gpus
 from nodecheck.node.facts.pci import ACS_COMPLETION_REDIRECT, ACS_REQUEST_REDIRECT, Pci, PciDevice
+from nodecheck.node.facts.rdma import Rdma
 from nodecheck.node.facts.system import System
 from nodecheck.words import count
 
@@ -37,18 +39,20 @@ def _p2p_over_pcie(pci: Pci, gpus: Gpus | None) -> bool:
     return any(other.index not in (one.no_p2p or ()) and not nvlinks_between(one, other) for one, other in pairs)
 
 
-def _exempt(gpus: Gpus | None, system: System | None) -> str | None:
+def _exempt(gpus: Gpus | None, rdma: Rdma | None, system: System | None) -> str | None:
     first = gpus.devices[0] if gpus and gpus.devices else Gpu()
     if (system and system.guest) or first.virtualization in ("passthrough", "vgpu"):
         return "a guest needs ACS and the IOMMU of its host"
+    if gpus and len(gpus.devices) == 1 and rdma and rdma.ports and all(port.can_open is False for port in rdma.ports):
+        return _NO_PEERS
     return "Grace systems need them" if is_superchip(first.name) else None
 
 
 @check("pcie.acs", causes=["acs-on"])
-def acs(pci: Pci, gpus: Gpus | None, system: System | None) -> Findings:
+def acs(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None) -> Findings:
     """ACS does not send traffic between GPUs and NICs round through the CPU."""
     bridges = [device for device in pci.devices if device.acs is not None]
-    if reason := _exempt(gpus, system):
+    if reason := _exempt(gpus, rdma, system):
         yield skip(reason)
     elif pci.whole and not _rail_ports(design_of(pci)) and not _p2p_over_pcie(pci, gpus):
         yield skip(_NO_PEERS)
@@ -92,11 +96,11 @@ def _redirects(bridges: list[PciDevice], pci: Pci, gpus: Gpus | None) -> Finding
 
 
 @check("pcie.iommu", causes=["iommu-on"], explained_by=["iommu-on", "acs-on"])
-def iommu(pci: Pci, gpus: Gpus | None, system: System | None) -> Findings:
+def iommu(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None) -> Findings:
     """The IOMMU does not translate the addresses of GPUs that talk to peers."""
     cards = [device for device in pci.devices if device.kind == "gpu" and device.iommu]
     translated = [card for card in cards if card.iommu == "translated"]
-    if reason := _exempt(gpus, system):
+    if reason := _exempt(gpus, rdma, system):
         yield skip(reason)
     elif not cards:
         yield skip("no GPU shows its IOMMU mode")
@@ -125,7 +129,7 @@ def ats(pci: Pci, gpus: Gpus | None, system: System) -> Findings:
         subject = subjects_of(off, gpus)
         yield warn(
             "ats-off",
-            f"{subject} has ATS off in a guest; expected on",
+            f"{does(subject, 'has')} ATS off in a guest; expected on",
             subject=subject,
             impact="GPUDirect RDMA goes round by the CPU, at about half the rate",
             advice="Leave ACS on. On the hypervisor, for each adapter: sudo mlxconfig -d ADDRESS set ATS_ENABLED=1",

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from nodecheck.checking import Findings, check, finding, ok, skip, warn
-from nodecheck.knowledge.interfaces import harm_across
+from nodecheck.knowledge.census import census_of
+from nodecheck.knowledge.interfaces import harm_across, spans_hosts
 from nodecheck.knowledge.nccl_settings import number, spelled, undo
 from nodecheck.knowledge.rails import compute_ports, is_efa, is_fabric, port_names
 from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.net import Network
+from nodecheck.node.facts.pci import Pci
 from nodecheck.node.facts.rdma import Rdma
 from nodecheck.node.facts.settings import Settings
 from nodecheck.node.facts.system import System
@@ -18,6 +20,7 @@ _INSTALL_VERBS = "sudo apt-get install libibverbs1 ibverbs-providers  # in the j
 _GIVE_DEVICES = {
     None: "sudo modprobe ib_uverbs && sudo chmod 666 /dev/infiniband/uverbs*",
     "kubernetes": "Request the RDMA device plugin's resource in the pod, and add the capability IPC_LOCK",
+    "enroot": "Give the container the adapters: export MELLANOX_VISIBLE_DEVICES=all",
     "docker": "docker run --device /dev/infiniband --cap-add IPC_LOCK --ulimit memlock=-1 ...",
 }
 
@@ -28,14 +31,26 @@ _GIVE_DEVICES = {
     explained_by=["nccl-rdma-disabled"],
 )
 def access(
-    rdma: Rdma, system: System | None, settings: Settings | None, networks: Mapping[str, Network | None]
+    rdma: Rdma,
+    gpus: Gpus | None,
+    pci: Pci | None,
+    system: System | None,
+    settings: Settings | None,
+    networks: Mapping[str, Network | None],
 ) -> Findings:
     """The job can open the rails: it has their device nodes, and libibverbs."""
     rails = compute_ports(rdma)
     if not is_fabric(rails) or rdma.verbs_library is None:
         yield skip("no RDMA fabric was seen from inside the job's environment")
         return
-    if closed := [port for port in rails if port.can_open is False]:
+    closed = [port for port in rails if port.can_open is False]
+    # A container that has a share of the host's GPUs needs no more than that share of its rails, and alone none.
+    if closed and gpus and census_of(gpus, pci).hidden:
+        if len(closed) == len(rails) and not spans_hosts(networks):
+            yield skip("this share of one host was given no RDMA device, and needs none")
+            return
+        closed = [] if len(rails) - len(closed) >= max(len(gpus.devices), 1) else closed
+    if closed:
         container = system.container if system else None
         yield finding(
             harm_across(networks),
@@ -74,11 +89,13 @@ def gpudirect(
     switch = settings.get("NCCL_DMABUF_ENABLE") if settings and number(settings, "NCCL_DMABUF_ENABLE") == 0 else None
     if not is_fabric(rails) or is_efa(rails[0]):
         yield skip("no InfiniBand or RoCE fabric")
+    elif all(port.can_open is False for port in rails):
+        yield skip("the job can open no rail")
     elif gpus and gpus.devices and "GeForce" in (gpus.devices[0].name or ""):
         yield skip("GeForce cards have no GPUDirect RDMA")
     elif rdma.peermem or (rdma.dmabuf and not switch) or any(port.gpudirect for port in rails):
         yield ok()
-    elif all(port.near_gpu is False for port in rails) and not (settings and settings.value("NCCL_TOPO_FILE")):
+    elif all(port.near_gpu is False for port in rails) and not (settings and settings.has_topology_file):
         yield skip("no rail shares a PCIe switch with a GPU, so NCCL would not use it")
     elif (rdma.peermem is False and (switch or rdma.dmabuf is False)) or all(p.gpudirect is False for p in rails):
         why = f"{spelled(switch)} turns DMA-BUF off" if switch else "DMA-BUF needs the open GPU module and Linux 5.12"

@@ -8,8 +8,17 @@ from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
 from nodecheck.knowledge.interfaces import spans_hosts
 from nodecheck.knowledge.nccl_settings import assign, spelled
 from nodecheck.knowledge.odd_one_out import compare
-from nodecheck.knowledge.rails import compute_ports, first_port_at, hca_list, is_fabric, is_roce, port_names, ports_do
-from nodecheck.knowledge.selection import routable_gid, stray_ports, used_rails
+from nodecheck.knowledge.rails import (
+    compute_ports,
+    first_port_at,
+    hca_list,
+    is_fabric,
+    is_roce,
+    port_names,
+    ports_do,
+    rail_ports,
+)
+from nodecheck.knowledge.selection import open_rails, routable_gid, stray_ports, used_rails
 from nodecheck.model import Note
 from nodecheck.node.facts.net import Network
 from nodecheck.node.facts.rdma import Port, Rdma
@@ -29,15 +38,12 @@ def link_layer(rdma: Rdma, settings: Settings | None) -> Findings:
     layer = Counter(port.link_layer for port in rails).most_common(1)[0][0]
     right = [port for port in rails if port.link_layer == layer]
     if odd := [port for port in rails if port.link_layer != layer]:
-        mode = 1 if layer == "InfiniBand" else 2
         yield fail(
             _MIXED,
             f"{ports_do(odd, 'is', 'are')} {odd[0].link_layer}; the other {len(right)} rails are {layer}",
             subject=port_names(odd),
             impact=_CANNOT_JOIN,
-            advice="\n".join(
-                f"sudo mlxconfig -d {shlex.quote(port.device)} set LINK_TYPE_P1={mode}  # then reboot" for port in odd
-            ),
+            advice="\n".join(_set_link_type(port, layer) for port in odd),
             evidence=[port.at for port in odd],
         )
     elif (odd := stray_ports(rdma, settings)) and any(port.link_layer not in (layer, None) for port in odd):
@@ -49,10 +55,16 @@ def link_layer(rdma: Rdma, settings: Settings | None) -> Findings:
             f"beside the rails {port_names(right)} ({_kind(right[0])})",
             subject=port_names(odd),
             impact=_CANNOT_JOIN,
-            advice=assign("NCCL_IB_HCA", hca_list(compute_ports(rdma)), settings),
+            advice=assign("NCCL_IB_HCA", hca_list(rail_ports(rdma)), settings),
             evidence=[port.at for port in odd],
         )
     yield ok()
+
+
+def _set_link_type(port: Port, layer: str | None) -> str:
+    number = 2 if (port.bus_id or "").endswith(".1") else port.number  # a card's second port is its second function
+    mode = 1 if layer == "InfiniBand" else 2
+    return f"sudo mlxconfig -d {shlex.quote(port.device)} set LINK_TYPE_P{number}={mode}  # then reboot"
 
 
 def _kind(port: Port) -> str:
@@ -82,7 +94,7 @@ def roce_gid(
 ) -> Findings:
     """Each RoCE rail has a routable RoCE v2 address."""
     rails = {
-        host: [port for port in used_rails(rdma, settings[host]) if port.gids is not None and is_roce(port)]
+        host: [port for port in open_rails(rdma, settings[host]) if port.gids is not None and is_roce(port)]
         for host, rdma in rdmas.items()
     }
     addressed = any(routable_gid(port) for ports in rails.values() for port in ports)

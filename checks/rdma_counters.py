@@ -1,9 +1,7 @@
 """What the rails have counted since boot."""
 
 from nodecheck.checking import Findings, check, ok, skip, warn
-from nodecheck.knowledge.rails import (
-    rail_ports,
-)
+from nodecheck.knowledge.rails import is_efa, rail_ports
 from nodecheck.node.facts.rdma import Rdma
 from nodecheck.words import duration, fold
 
@@ -26,7 +24,7 @@ def link_errors(rdma: Rdma, *, flaps_a_day: float = 5, errors_an_hour: float = 1
     """The compute rails neither flap nor gather errors."""
     # Counters run from boot, and a link makes some errors while it trains.
     days = max((rdma.uptime or 0) / 86400, 1)
-    ports = [port for port in rail_ports(rdma) if port.counters is not None]
+    ports = [port for port in rail_ports(rdma) if port.counters is not None and not is_efa(port)]
     noisy = [port for port in ports if port.counters]
     since = f" in the {duration(rdma.uptime)} since boot" if rdma.uptime else " since boot"
     for cause, counters, most, trouble, impact in (
@@ -49,5 +47,5 @@ def link_errors(rdma: Rdma, *, flaps_a_day: float = 5, errors_an_hour: float = 1
                 advice="Clean and reseat the cable, or replace it. Then clear the counters, or reboot.",
                 evidence=[f"{name}: {text}" for name, text in high.items()],
             )
-            return
-    yield ok() if ports else skip("no compute rail shows counters")
+            noisy = [port for port in noisy if port.name not in high]  # a link that drops also damages packets
+    yield ok() if ports else skip("no compute rail shows the counters of its link")

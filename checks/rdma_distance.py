@@ -38,8 +38,8 @@ def nic_distance(
     guest = system.guest if system else all(label == "PHB" for place in places for label in place.nics.values())
     if not far:
         yield ok() if nics else skip("the rails' places were not seen")
-    elif settings and settings.value("NCCL_TOPO_FILE"):
-        yield skip("NCCL takes the topology from NCCL_TOPO_FILE")
+    elif settings and settings.has_topology_file:
+        yield skip("NCCL takes the topology from a file")
     elif len(far) == len(places) > 1 and guest and len(nics) > 1 and not (rails and is_efa(rails[0])):
         yield warn(
             "guest-topology-flat",

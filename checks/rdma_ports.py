@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from nodecheck.checking import HOSTS, Findings, check, fail, finding, ok, skip, warn
+from nodecheck.checking import HOSTS_AND_A_PEER, Findings, check, fail, finding, ok, skip, warn
+from nodecheck.knowledge.census import census_of
 from nodecheck.knowledge.nccl_settings import name_list
 from nodecheck.knowledge.odd_one_out import compare, majority
 from nodecheck.knowledge.rails import (
@@ -18,13 +19,14 @@ from nodecheck.knowledge.rails import (
     rails_by_host,
 )
 from nodecheck.model import Finding, Note, Status
+from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.pci import Pci
 from nodecheck.node.facts.rdma import Port, Rdma
 from nodecheck.node.facts.settings import Settings
 from nodecheck.node.facts.shape import Expected
 from nodecheck.words import count
 
-_AGAIN = f"nodecheck run -w {HOSTS} --only rdma"
+_AGAIN = f"nodecheck run -w {HOSTS_AND_A_PEER} --level quick --only rdma"
 _CABLES = f"Reseat or replace the cable and check the switch port's speed, then: {_AGAIN}"
 _SLOWEST = "a ring runs at the rate of its slowest link"
 _MELLANOX = 0x15B3
@@ -181,7 +183,7 @@ def port_count(rdmas: Mapping[str, Rdma], expected: Expected) -> Findings:
 
 
 @check("rdma.adapters", causes=["rdma-adapter-unusable"], explained_by=["rdma-ports-missing"])
-def adapters(rdma: Rdma, pci: Pci | None) -> Findings:
+def adapters(rdma: Rdma, pci: Pci | None, gpus: Gpus | None) -> Findings:
     """The RDMA adapters have their driver, and answer."""
     if rdma.unreadable:
         names = ", ".join(rdma.unreadable)
@@ -195,6 +197,8 @@ def adapters(rdma: Rdma, pci: Pci | None) -> Findings:
         )
     elif rdma.ports:
         yield ok() if rdma.ports[0].state else skip("the ports' states were not seen")
+    elif gpus and gpus.probed and (not gpus.devices or census_of(gpus, pci).hidden):
+        yield skip("no RDMA adapter" + ", in this share of the host" * bool(gpus.devices))
     elif pci and len(idle := [d for d in pci.devices if d.vendor == _MELLANOX and d.kind == "nic"]) >= 4:
         yield warn(
             "rdma-adapter-unusable",

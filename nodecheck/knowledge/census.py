@@ -92,4 +92,6 @@ def short_board(gpus: Gpus, pci: Pci) -> tuple[int, int] | None:
     found = list(models.values()).count(models.get(first.bus_id))
     # A guest may be given part of a board, but not all of it save one.
     whole = found % 8 and first.virtualization == "none" and any(device.kind == "nvswitch" for device in pci.devices)
-    return (found, found + 8 - found % 8) if whole or found % 8 == 7 else None
+    if whole or found % 8 == 7:
+        return found, found + 8 - found % 8
+    return (3, 4) if found == 3 and first.virtualization == "none" else None  # as a GB200 tray

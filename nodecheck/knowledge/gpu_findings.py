@@ -1,5 +1,6 @@
 """What the checks of GPUs share: GPUs with the same fault are one finding, and what was not seen is no pass."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -21,6 +22,13 @@ def by_fault(items: Iterable[Item], fault_of: Callable[[Item], Fault | None]) ->
         if fault := fault_of(item):
             groups.setdefault(fault, []).append(item)
     return groups.items()
+
+
+def does(subject: str, verb: str) -> str:
+    """`GPU 3 has`, `GPU 0-7 have`."""
+    if re.search(r"[,\[]|\d-\d", subject):
+        verb = {"is": "are", "has": "have"}.get(verb, verb.removesuffix("s"))
+    return f"{subject} {verb}"
 
 
 def passed(gpus: Gpus, what: str, *fields: str) -> Finding:

@@ -88,6 +88,12 @@ def is_superchip(name: str | None) -> bool:
     return bool(re.search(r"\bG[HB]\d", name or ""))
 
 
+@lru_cache(maxsize=256)
+def is_laptop(name: str | None) -> bool:
+    """Whether its maker sets its lanes and its power, by the battery and the case."""
+    return bool(re.search(r"Laptop|Mobile|with Max-Q|GeForce MX", name or ""))
+
+
 def gpu_label(gpus: Iterable[Gpu]) -> str:
     """The subject of a finding: `GPU 3`, `GPU 0-2,7`; by bus id where a paste gives no index."""
     gpus = list(gpus)

@@ -93,11 +93,13 @@ def undo(setting: Setting, settings: Settings | None = None) -> str:
     for found in [setting, *(other for other in (settings.shadowed if settings else ()) if other.name == setting.name)]:
         if conf := _CONF_LINE.fullmatch(found.origin):
             sudo = "sudo " if conf[1].startswith("/etc/") else ""
-            lines.append(f"{sudo}sed -i {shlex.quote(f'/^{found.name}=/d')} {shlex.quote(conf[1])}")
+            name = re.sub(r"\W", ".", found.name)  # so that no name is a command to sed
+            lines.append(f"{sudo}sed -i {shlex.quote(f'/^{name}=/d')} {shlex.quote(conf[1])}")
         else:
             lines.append(f"unset {shlex.quote(found.name)}{_in_place_of(found)}")
     return "\n".join(dict.fromkeys(lines))
 
 
 def _in_place_of(setting: Setting) -> str:
-    return f"  # now set by {' '.join(setting.origin.split())}"
+    origin = " ".join(setting.origin.split())
+    return f"  # wherever the job sets it; {origin} shows it" if setting.logged else f"  # now set by {origin}"

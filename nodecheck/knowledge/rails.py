@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nodecheck.knowledge.memo import once_a_fact
 from nodecheck.knowledge.odd_one_out import majority
-from nodecheck.node.facts.rdma import Port, Rdma
+from nodecheck.node.facts.rdma import Port, Rdma, physical_ports
 from nodecheck.words import fold
 
 FULL_SET = 8  # a rail a GPU on the largest common hosts
@@ -26,7 +26,7 @@ def rails_of(rdma: Rdma | None) -> Rails:
 
 @once_a_fact
 def _rails(rdma: Rdma) -> Rails:
-    return _sort_out(_physical(rdma.ports), rdma.partial)
+    return _sort_out(_cables(rdma.ports), rdma.partial)
 
 
 def rails_by_host(rdmas: Mapping[str, Rdma], wanted: int | None = None) -> dict[str, Rails]:
@@ -95,14 +95,10 @@ def hca_list(ports: Iterable[Port]) -> str:
     return "=" + ",".join(port.name for port in ports)
 
 
-def _physical(ports: list[Port]) -> list[Port]:
+def _cables(ports: list[Port]) -> list[Port]:
     """One entry a cable that could carry a job."""
-    ports = [port for port in ports if not port.manages_switches and port.driver != "software"]
-    parents = {port.guid for port in ports if port.guid and not port.virtual_function}
     cables: dict[object, Port] = {}
-    for port in ports:
-        if port.virtual_function and port.guid in parents:
-            continue
+    for port in physical_ports(ports):
         # A card in two slots shows each port twice, under the same PCI function number.
         twice = port.guid and port.bus_id and not port.virtual_function
         cables.setdefault((port.guid, (port.bus_id or "")[-1:], port.number) if twice else port.name, port)

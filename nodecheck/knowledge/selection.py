@@ -53,7 +53,7 @@ def stray_ports(rdma: Rdma, settings: Settings | None) -> list[Port]:
     near = [port for port in unlike if port.near_gpu]
     if only_near:
         return near
-    told = settings is not None and settings.value("NCCL_TOPO_FILE")
+    told = settings is not None and settings.has_topology_file
     return [] if told or (len(rail_ports(rdma)) >= FULL_SET and not near) else unlike
 
 
@@ -66,6 +66,11 @@ def used_rails(rdma: Rdma, settings: Settings | None) -> list[Port]:
         wanted = name_list(text)
         return [port for port in rails if wanted.admits(port.device, port.number)]
     return rails
+
+
+def open_rails(rdma: Rdma, settings: Settings | None) -> list[Port]:
+    """Those of them that the job can open. In a container the others show no address."""
+    return [port for port in used_rails(rdma, settings) if port.can_open is not False]
 
 
 def routable_gid(port: Port) -> Gid | None:

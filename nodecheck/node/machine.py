@@ -39,6 +39,15 @@ class Machine:
         except OSError:
             return None
 
+    def read_at(self, path: str, offset: int, size: int) -> bytes:
+        """Just these bytes, for a file such as a device's config space, where each one is a question to hardware."""
+        stage("reading " + path)
+        try:
+            with open(self.root + path, "rb", buffering=0) as file:
+                return os.pread(file.fileno(), size, offset)
+        except OSError:
+            return b""
+
     def read(self, path: str) -> str | None:
         """The file's text, without the white space around it."""
         content = self.read_bytes(path)

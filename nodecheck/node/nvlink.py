@@ -45,7 +45,7 @@ def read_nvlinks(device: Device, gpu_ids: set[str | None]) -> NvLinks | None:
         down=[link for link in states if link not in up],
         speeds=_speeds(device, up),
         peers=_peers(device, up, gpu_ids),
-        errors=read_link_errors(device, up),
+        errors=_errors(device, up),
     )
 
 
@@ -77,8 +77,11 @@ def _peers(device: Device, up: list[int], gpu_ids: set[str | None]) -> dict[str,
     return peers
 
 
-def read_link_errors(device: Device, links: list[int]) -> list[LinkErrors] | None:
-    requests = [(field, link) for link in links for field in _ERROR_FIELDS]
+def _errors(device: Device, links: list[int]) -> list[LinkErrors] | None:
+    # A generation has only some of the fields, which its first link tells.
+    trial = [(field, link) for link in links[:1] for field in _ERROR_FIELDS]
+    known = [field for (field, _), n in zip(trial, device.fields(trial)) if n is not None]
+    requests = [(field, link) for link in links for field in known]
     counts = [(link, _ERROR_FIELDS[field], n) for (field, link), n in zip(requests, device.fields(requests))]
     if all(n is None for _, _, n in counts):
         counts = [

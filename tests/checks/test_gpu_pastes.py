@@ -32,8 +32,8 @@ def log_of(line):
 @pytest.mark.parametrize(
     ("facts", "cause", "words"),
     [
-        ([eight(), matrix("NV12")], "nvlink-down", "GPU 0-7 has 12 of 18"),
-        ([eight(), matrix("SYS")], "nvlink-down", "GPU 0-7 has 0 of 18"),
+        ([eight(), matrix("NV12")], "nvlink-down", "GPU 0-7 have 12 of 18"),
+        ([eight(), matrix("SYS")], "nvlink-down", "GPU 0-7 have 0 of 18"),
         ([Gpus([Gpu(3, name=H100, nvlinks=NvLinks(down=[4, 5]))])], "nvlink-down", "GPU 3 has 16 of 18"),
         ([Gpus([Gpu(0, power_limit=400), Gpu(1, power_limit=700)])], "gpu-power-limit", "siblings have 700"),
         ([eight(), log_of("NVRM: API mismatch: the client has the version 1")], "gpu-driver-mismatch", "version"),

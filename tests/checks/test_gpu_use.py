@@ -14,7 +14,7 @@ def exclusive(machine):
 def test_another_users_job():
     found = only_problem(lambda machine: [gpu.run_on(machine, index, 4000 + index) for index in (2, 3)])
     assert verdict(found) == ("warn", "gpu-busy", "GPU 2-3")
-    assert found.message == "GPU 2-3 is in use by python (other)"
+    assert found.message == "GPU 2-3 are in use by python (other)"
     assert "pid 4002" in found.evidence[0]
 
 
@@ -26,6 +26,7 @@ def test_a_process_in_another_container_shows_by_its_memory():
 def test_a_hosts_pid_does_not_name_an_innocent_process_of_the_container():
     def fault(machine):
         gpu.run_on(machine, 0, 77, name="sshd")
+        machine.remove("/proc/2")
         machine.write("/proc/77/maps", "5581-5582 r-xp 0 08:01 1 /usr/sbin/sshd")
 
     assert "cannot be seen" in only_problem(fault).message

@@ -2,7 +2,7 @@ import pytest
 
 from nodecheck.node.facts.kernel import KernelLog
 from tests.judging import case_of, judged, problems
-from tests.synthetic import gpu, network, pci
+from tests.synthetic import gpu, network, pci, servers
 from tests.synthetic.faults import logging, only_problem, outcome, report_with, verdict
 
 HOUR, DAY = 3600, 86400
@@ -124,3 +124,12 @@ def test_public_logs(public, name, wanted):
     for line in (public / "kernel-log" / f"{name}.log").read_text().splitlines():
         log.add(line)
     assert [(found.status, found.cause) for found in judged(case_of({"a": [log]})).problems] == wanted
+
+
+@pytest.mark.parametrize("check", ["gpu.xid", "nvlink.sxid", "pcie.kernel-log", "rdma.kernel-log"])
+def test_a_clean_log_passes_only_devices_that_are_there(check):
+    def open_log(machine):
+        machine.records = ["6,0,0,-;Linux version 6.8.0 (synthetic)"]
+
+    statuses = [outcome(report_with(open_log, server), check)[0] for server in (servers.laptop, servers.hgx_h100)]
+    assert statuses == ["skip", "pass"]

@@ -13,7 +13,6 @@ IPC_LOCK = "CapEff:\t0000000000004000"
     [
         ({"MEMLOCK": (SMALL, SMALL)}, ("fail", "memlock-limit", ["gpu02"], "memlock")),
         ({"NOFILE": (1024, 1024)}, ("warn", "open-files-limit", ["gpu02"], "nofile")),
-        ({"STACK": (-1, -1)}, ("warn", "stack-unlimited", ["gpu02"], "stack")),
     ],
 )
 def test_each_fault_alone_gives_its_finding_and_no_other(limits, expected):
@@ -61,7 +60,7 @@ def test_the_capability_lifts_memlock_but_not_in_a_user_namespace(uid_map, failu
     ("server", "limits"),
     [
         (servers.bridged_pairs, {"MEMLOCK": (65536, 65536)}),
-        (servers.hgx_h100, {"MEMLOCK": (256 << 30, 256 << 30), "NOFILE": (1024, 1048576)}),
+        (servers.hgx_h100, {"MEMLOCK": (256 << 30, 256 << 30), "NOFILE": (1024, 1048576), "STACK": (-1, -1)}),
         (servers.one_gpu_guest, {"STACK": (-1, -1), "NOFILE": (1024, 1024)}),
     ],
 )
@@ -73,7 +72,7 @@ def test_limits_that_cannot_hurt_are_quiet(server, limits):
 
 @pytest.mark.parametrize(("nccl", "warnings"), [("2.27.7", 1), ("2.9.9", 1), ("2.28.3", 0)])
 def test_a_new_nccl_copes_with_an_unlimited_stack(nccl, warnings):
-    machine = servers.hgx_h100()
+    machine = servers.gb200_tray()
     machine.limits["STACK"] = (-1, -1)
     case = probed(machine)
     case.host("gpu01").add(Torch(nccl=nccl))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from nodecheck.knowledge.nccl_settings import undo
 from nodecheck.node.facts.settings import Settings
 from nodecheck.node.facts.shape import Setting
 from nodecheck.node.facts.torch import Torch
@@ -171,3 +172,18 @@ def test_an_old_nccl_takes_the_link_local_gid(version, advice):
 def test_names_are_judged_for_the_jobs_release(name, version, causes):
     case = case_of({"a": [Settings([Setting(name, "1", "--env")]), Torch(nccl=version)]})
     assert [found.cause for found in judged(case, "nccl").problems] == causes
+
+
+def test_the_fix_of_a_logged_setting_does_not_send_the_user_to_edit_the_log():
+    line = undo(Setting("NCCL_IB_DISABLE", "1", "nccl.log:2", logged=True))
+    assert line == "unset NCCL_IB_DISABLE  # wherever the job sets it; nccl.log:2 shows it"
+
+
+def test_no_name_in_a_conf_file_is_a_command_to_sed():
+    assert undo(Setting("NCCL_A/d;e", "1", "/etc/nccl.conf:1")) == "sudo sed -i '/^NCCL_A.d.e=/d' /etc/nccl.conf"
+
+
+@pytest.mark.parametrize(("name", "warnings"), [("NCCL_DEBUG", 1), ("NCCL_HOME", 0), ("NCCL_TESTS_VERSION", 0)])
+def test_a_scripts_own_variable_need_not_be_exported(name, warnings):
+    settings = Settings(unread=[Setting(name, None, "job.sh:3", "unexported")])
+    assert len(judged(case_of({"gpu01": [settings]}), "nccl.in-force").problems) == warnings

@@ -115,6 +115,9 @@ class SyntheticMachine(Machine):
             limit = 64 if path.endswith("/config") else limit
         return self.files[path][:limit]
 
+    def read_at(self, path, offset, size):
+        return (self.read_bytes(path) or b"")[offset : offset + size]
+
     def names(self, folder):
         return sorted(self.folders.get(self._follow(folder), ()))
 

@@ -1,5 +1,7 @@
 """Healthy synthetic machines. Each takes its number in the cluster, and is named gpu01, gpu02..."""
 
+from types import SimpleNamespace
+
 from tests.synthetic import gpu, network, pci, system
 from tests.synthetic.machine import SyntheticMachine
 
@@ -114,6 +116,18 @@ def efa_guest(number=1):
     return machine
 
 
+def gb200_tray(number=1):
+    """Four GPUs on links of one lane, in a rack's NVLink domain. The kernel's file cache lies in their memory."""
+    machine = _server(number, nodes=2, cores=144, gibibytes=960)
+    for index in range(4):
+        card = gpu.add_gpu(machine, pci.root_port(machine, index // 2, 4, 1), gpu.GB200)
+        card.answer(CurrPcieLinkWidth=1, MemoryInfo=SimpleNamespace(total=185 << 30, used=90 << 30))
+        card.fabric["cluster"] = b"one rack"
+        network.add_infiniband(machine, pci.root_port(machine, index // 2), f"mlx5_{index}", network.CONNECTX_7)
+    gpu.add_nvswitches(machine, gpu.GB200, 0)
+    return machine
+
+
 def quota_container(number=1):
     """A container on an HGX H100, with all its devices and a quota of 96 cores."""
     machine = hgx_h100(number)
@@ -135,6 +149,7 @@ HEALTHY = (
     dgx_a100,
     h800,
     hgx_b200,
+    gb200_tray,
     efa_guest,
     geforce_box,
     bridged_pairs,

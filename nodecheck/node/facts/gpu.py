@@ -71,6 +71,7 @@ class Gpu:
     utilization: int | None = None  # percent
     processes: list[GpuProcess] | None = None  # compute processes
     persistence: bool | None = None
+    display: bool | None = None  # it drives a screen
     mig: bool | None = None
     compute_mode: str | None = None  # "default", "exclusive", "prohibited"
 

@@ -54,6 +54,7 @@ class KernelEvent:
 class KernelLog(HostFact, key="kernel-log"):
     events: list[KernelEvent] = field(default_factory=list)
     readable: bool = True  # False: closed to this user
+    overwritten: bool = False  # newer lines have pushed out some of the last day
     partial: bool = False  # an excerpt, which cannot show that nothing happened
     at: str | None = None
 

@@ -46,6 +46,7 @@ class Port:
     members: int | None = None  # of the bond that this port stands for: those that carry traffic; `gbps` is of one
     members_down: list[str] | None = None
     manages_switches: bool | None = None  # it only manages the NVSwitches of an HGX B200 or B300
+    backs_netvsc: bool | None = None  # it only speeds up a Hyper-V guest's ordinary interface, as on Azure
     can_open: bool | None = None  # whether this user may open its /dev/infiniband/uverbsN
     gpudirect: bool | None = None  # as NCCL's topology file states it
     at: str | None = None
@@ -72,6 +73,23 @@ class Rdma(HostFact, key="rdma"):
     unreadable: list[str] = field(default_factory=list)  # adapters that a pasted tool failed on
     unreadable_at: str | None = None
     partial: bool = False  # a paste that is cut: the host may have more ports
+
+
+def physical_ports(ports: list[Port]) -> list[Port]:
+    """Those that could carry a job. A card's virtual functions stand in for it only where just they can be opened."""
+    # The firmware of a switch manager refuses to be read, and each refusal goes to the kernel log.
+    ports = [port for port in ports if not (port.manages_switches or port.backs_netvsc or port.driver == "software")]
+    if not any(port.virtual_function for port in ports):
+        return ports
+    cards = [port for port in ports if port.guid and not port.virtual_function]
+    lent = {port.guid for port in ports if port.virtual_function and port.can_open}
+    lent &= {port.guid for port in cards} - {port.guid for port in cards if port.can_open is not False}
+    kept = {port.guid for port in cards} - lent
+    return [
+        port
+        for port in ports
+        if (port.can_open if port.guid in lent else not (port.virtual_function and port.guid in kept))
+    ]
 
 
 def gid_address(text: str) -> str | None:

@@ -37,6 +37,7 @@ class Settings(HostFact, key="settings"):
     shadowed: list[Setting] = field(default_factory=list)  # in a conf file, and in force once the winner is unset
     unread: list[Setting] = field(default_factory=list)  # written down but not in `variables`; `caveat` says why
     missing_files: list[str] = field(default_factory=list)  # variables that name a file which is not there
+    default_topology: bool = False  # the file is there that NCCL reads without NCCL_TOPO_FILE
     partial: bool = False  # a name that is not listed may still be set, as with those that a log echoes
 
     def get(self, name: str) -> Setting | None:
@@ -48,6 +49,11 @@ class Settings(HostFact, key="settings"):
     def value(self, name: str) -> str | None:
         setting = self.get(name)
         return setting.value if setting else None
+
+    @property
+    def has_topology_file(self) -> bool:
+        """Whether NCCL is told the topology, in place of finding it."""
+        return self.default_topology or bool(self.value("NCCL_TOPO_FILE"))
 
 
 @dataclass

@@ -15,6 +15,7 @@ class Setting:
     value: str | None  # None: a job script unsets it
     origin: str  # where to change it: "--env", "job.sh:12", "/etc/nccl.conf:3"
     caveat: str | None = None  # why a written value is left out: "computed", "unexported" or "conf-syntax"
+    logged: bool = False  # the origin is a log, which only shows it
 
 
 @dataclass

@@ -33,9 +33,8 @@ def gpus(machine: Machine) -> Gpus:
         version = re.search(r"\s(\d{3,}\.\d+(?:\.\d+)?)\s", module + " ")
         found.driver = found.driver or (version and version[1])
         found.open_module = "Open Kernel Module" in module
-    found.usable = _usable(
-        machine, {gpu.bus_id for gpu in found.devices}
-    )  # after NVML, which makes missing device nodes
+    # After NVML, which makes missing device nodes.
+    found.usable = _usable(machine, {gpu.bus_id for gpu in found.devices})
     if _waits_for_fabric_manager(found, machine):
         _look_for_fabric_manager(found, machine)
     return found
@@ -90,6 +89,7 @@ def _read_identity(device: Device, gpu: Gpu) -> None:
 
 def _read_settings(device: Device, gpu: Gpu) -> None:
     gpu.persistence = _flag(device.get("PersistenceMode"))
+    gpu.display = _flag(device.get("DisplayActive"))
     gpu.mig, _ = map(_flag, device.get("MigMode") or (None, None))
     gpu.compute_mode = _COMPUTE_MODES.get(device.get("ComputeMode"))
     gpu.ecc, gpu.ecc_pending = map(_flag, device.get("EccMode") or (None, None))
@@ -137,7 +137,8 @@ def _processes(device: Device, machine: Machine) -> list[GpuProcess] | None:
     for process in running:
         # In a container the number is the host's, and may be another process's here: that one maps no GPU.
         status = machine.read(f"/proc/{process.pid}/status") or ""
-        maps = machine.read(f"/proc/{process.pid}/maps")
+        # Elsewhere `maps` is left alone, since reading it waits for a process that is stuck in the driver.
+        maps = None if _sees_every_process(machine) else machine.read(f"/proc/{process.pid}/maps")
         owner = re.search(r"Name:\s*(.*)\n(?:.*\n)*?Uid:\s*(\d+)", status) if not maps or "nvidia" in maps else None
         name, user = (owner[1], machine.user_name(int(owner[2]))) if owner else (None, None)
         processes.append(GpuProcess(process.pid, process.usedGpuMemory, name, user))
@@ -174,10 +175,15 @@ def _waits_for_fabric_manager(found: Gpus, machine: Machine) -> bool:
 def _look_for_fabric_manager(found: Gpus, machine: Machine) -> None:
     if any(machine.read(f"/proc/{pid}/comm") == "nv-fabricmanage" for pid in machine.names("/proc") if pid.isdigit()):
         found.fabric_manager = True
-    elif machine.read("/proc/2/comm") == "kthreadd":  # every process shows: no container, no hidepid
+    elif _sees_every_process(machine):
         found.fabric_manager = False
         version = re.search(r"\d{3,}\.[\d.]+\d", machine.output("nv-fabricmanager", "--version") or "")
         found.fabric_manager_version = version and version[0]
+
+
+def _sees_every_process(machine: Machine) -> bool:
+    """Not so in a container, or under hidepid."""
+    return machine.read("/proc/2/comm") == "kthreadd"
 
 
 def _bits(words: Any) -> list[int]:

@@ -57,9 +57,10 @@ def _read(machine: Machine, device: PciDevice) -> PciDevice:
     device.corrected = _total(machine.read(folder + "aer_dev_correctable"))
     device.nonfatal = _total(machine.read(folder + "aer_dev_nonfatal"))
     device.fatal = _total(machine.read(folder + "aer_dev_fatal"))
-    config = machine.read_bytes(folder + "config", 4096) or b""
+    config = folder + "config"
     if device.kind == "bridge":
-        device.acs = (_control(config, _ACS) or 0) if len(config) >= 256 else None  # only root is shown so much
+        if machine.read_at(config, 252, 4):  # only root is shown so much
+            device.acs = _control(machine, config, _ACS) or 0
         return device
     device.vendor = machine.read_int(folder + "vendor", 16)
     device.device = machine.read_int(folder + "device", 16)
@@ -68,23 +69,25 @@ def _read(machine: Machine, device: PciDevice) -> PciDevice:
     device.numa_node = None if node is None or node < 0 else node
     device.iommu = _iommu(machine, folder)
     if device.kind == "gpu":
-        device.responds = config[:4] != b"\xff" * 4 if config else None
+        identity = machine.read_at(config, 0, 4)
+        device.responds = identity != b"\xff" * 4 if identity else None
     if device.kind == "nic":
         adapters = machine.names(folder + "infiniband")
         device.rdma = bool(adapters)
         device.name = next(iter(adapters or machine.names(folder + "net")), None)
-        control = _control(config, _ATS)
+        control = _control(machine, config, _ATS)
         device.ats = None if control is None else bool(control & _ATS_ENABLED)
     return device
 
 
-def _control(config: bytes, capability: int) -> int | None:
+def _control(machine: Machine, config: str, capability: int) -> int | None:
     """An extended capability's control word."""
     offset = 0x100
     for _ in range(480):  # the most that fit: a broken device can link them in a ring
-        header = int.from_bytes(config[offset : offset + 4], "little")
+        entry = machine.read_at(config, offset, 8)
+        header = int.from_bytes(entry[:4], "little")
         if header & 0xFFFF == capability:
-            return int.from_bytes(config[offset + 6 : offset + 8], "little")
+            return int.from_bytes(entry[6:], "little")
         offset = header >> 20 & 0xFFC
         if offset < 0x100:
             break

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from nodecheck.node.facts.rdma import Gid, Port, Rdma, gid_address
+from nodecheck.node.facts.rdma import Gid, Port, Rdma, gid_address, physical_ports
 from nodecheck.node.machine import Machine
 from nodecheck.node.probes import probe
 
@@ -61,8 +61,11 @@ def rdma(machine: Machine) -> Rdma:
             port.can_open = machine.can_use("/dev/infiniband/" + nodes[port.device])
         elif not any(name.startswith("uverbs") for name in machine.names("/dev/infiniband")):
             port.can_open = False
-        if not port.manages_switches:  # their firmware refuses, and each refusal goes to the kernel log
-            port.counters = _counters(machine, port)
+    # A host can have hundreds of spare virtual functions, and each counter is a command to the firmware.
+    for port in physical_ports(ports):
+        if port.link_layer == "Ethernet" and port.active:
+            _add_roce(machine, port)
+        port.counters = _counters(machine, port)
     found = Rdma(ports, verbs_library=_has_library(machine, "libibverbs.so.1"), uptime=_uptime(machine))
     if any(port.driver == "efa" for port in ports):
         found.net_plugin = _has_library(machine, "libnccl-net.so")
@@ -100,8 +103,8 @@ def _port(machine: Machine, device: str, number: int) -> Port:
     )
     netdevs = machine.names(adapter + "/device/net")
     port.netdev = netdevs[number - 1] if 0 < number <= len(netdevs) else None
-    if port.link_layer == "Ethernet" and port.active:
-        _add_roce(machine, folder, port)
+    if port.virtual_function and port.netdev:
+        port.backs_netvsc = (machine.resolve(f"{_NET}/{port.netdev}/master/device/driver") or "").endswith("/hv_netvsc")
     return port
 
 
@@ -110,7 +113,8 @@ def _label(text: str | None) -> str | None:
     return text.rpartition(": ")[2] if text else None
 
 
-def _add_roce(machine: Machine, folder: str, port: Port) -> None:
+def _add_roce(machine: Machine, port: Port) -> None:
+    folder = f"{_ADAPTERS}/{port.device}/ports/{port.number}"
     slots = sorted(int(name) for name in machine.names(folder + "/gids") if name.isdigit())
     texts = {slot: machine.read(f"{folder}/gids/{slot}") for slot in slots}
     if any(texts.values()):

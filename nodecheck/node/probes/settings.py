@@ -12,6 +12,7 @@ from nodecheck.node.probes import probe
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
+_DEFAULT_TOPOLOGY = "/var/run/nvidia-topologyd/virtualTopology.xml"
 _FILES = ("NCCL_CONF_FILE", "NCCL_TOPO_FILE", "NCCL_GRAPH_FILE")
 
 
@@ -29,7 +30,7 @@ def read_settings(
 ) -> Settings:
     """The settings of a process with this environment, which sees its files under `root` (/proc/PID/root)."""
     defined = {name: Setting(name, value, origin) for name, value in environ.items()}
-    found = Settings()
+    found = Settings(default_topology=machine.exists(root + _DEFAULT_TOPOLOGY))
     for name, setting in (on_top or {}).items():
         if setting.caveat:
             found.unread.append(setting)
