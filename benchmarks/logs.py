@@ -14,11 +14,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import islice, product
 from pathlib import Path
 
 from tabulate import tabulate
 
 RANKS, ABSENT = 1024, 613
+PIECE = 25  # MB
 WORDS = ["the", "of", "shard", "token", "loaded", "cache", "model", "sample", "window", "from", "weights", "layer"]
 
 
@@ -51,22 +53,29 @@ def nccl_line(rng: random.Random) -> str:
 def other_line(rng: random.Random, prose: float) -> str:
     rank = rng.randrange(RANKS)
     if rng.random() < prose:  # never the same twice, which is the reader's worst case
-        return f"{rank:4}: {' '.join(rng.choices(WORDS, k=16))}\n"
+        return f"{rank:4}: {' '.join(rng.choices(WORDS, k=15))} <*>\n"
     return (
         f"{rank:4}: [2026-03-12 10:{rng.randrange(60):02}:{rng.randrange(60):02}] step {rng.randrange(10**6)} | "
         f"loss {rng.random() * 3:.4f} | lr {rng.random() / 1000:.3e} | {rng.random() * 9000:.1f} tokens/s\n"
     )
 
 
-def write(path: Path, megabytes: int, prose: float) -> None:
-    rng = random.Random(0)
+def middle(prose: float) -> str:
+    """Lines are slow to draw, so a log is made of copies of these."""
+    rng, lines = random.Random(0), []
+    size = ahead = 0  # bytes of NCCL lines, less those of the others
+    while size < PIECE * 1e6:
+        lines.append(nccl_line(rng) if ahead <= 0 else other_line(rng, prose))
+        ahead += len(lines[-1]) if ahead <= 0 else -len(lines[-1])
+        size += len(lines[-1])
+    return "".join(lines)
+
+
+def write(path: Path, megabytes: int, piece: str) -> None:
     with path.open("w") as file:
-        written = file.write("".join(map(start, range(RANKS))))
-        ahead = 0  # bytes of NCCL lines, less those of the others
-        while written < megabytes * 1e6:
-            line = nccl_line(rng) if ahead <= 0 else other_line(rng, prose)
-            ahead += len(line) if ahead <= 0 else -len(line)
-            written += file.write(line)
+        file.write("".join(map(start, range(RANKS))))
+        for word in islice(product("GHIJKLMNOPQRSTUVWXYZ", repeat=3), max(1, megabytes // PIECE)):
+            file.write(piece.replace("<*>", "".join(word)))  # so that free text is new in each
         for rank in set(range(RANKS)) - {ABSENT}:
             file.write(
                 f"{rank:4}: [rank{rank}]:[E312 11:00:00.1 ProcessGroupNCCL.cpp:616] [Rank {rank}] Watchdog caught "
@@ -74,8 +83,8 @@ def write(path: Path, megabytes: int, prose: float) -> None:
             )
 
 
-def diagnose(path: Path) -> tuple[float, float]:
-    """Seconds and megabytes of the whole command."""
+def diagnose(path: Path) -> tuple[float, float, float]:
+    """Seconds, seconds of CPU and megabytes of the whole command."""
     began = time.perf_counter()
     command = [Path(sys.executable).with_name("nodecheck"), "diagnose", path, "--format", "json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
@@ -85,7 +94,7 @@ def diagnose(path: Path) -> tuple[float, float]:
     first = report["findings"][0]
     assert (first["cause"], first["hosts"]) == ("rank-absent", [f"gpu{ABSENT // 8:03}"]), first
     assert f"rank {ABSENT} " in first["message"], first
-    return seconds, usage.ru_maxrss / 1000
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
 
 def main() -> None:
@@ -93,14 +102,18 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, nargs="+", default=[250, 500, 1000])
     parser.add_argument("--prose", type=float, default=0.1, help="the share of other lines that are free text")
     options = parser.parse_args()
-    rows = []
+    rows, piece = [], middle(options.prose)
     for megabytes in options.megabytes:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "job.log")
-            write(path, megabytes, options.prose)
-            seconds, memory = diagnose(path)
-            rows.append([megabytes, seconds, path.stat().st_size / 1e6 / seconds, memory])
-    print(tabulate(rows, ["Log, MB", "Seconds", "MB/s", "Peak memory, MB"], tablefmt="github", floatfmt=".1f"))
+            write(path, megabytes, piece)
+            seconds, cpu, memory = diagnose(path)
+            rows.append([megabytes, seconds, cpu, path.stat().st_size / 1e6 / seconds, memory])
+    print(
+        tabulate(
+            rows, ["Log, MB", "Seconds", "CPU seconds", "MB/s", "Peak memory, MB"], tablefmt="github", floatfmt=".1f"
+        )
+    )
 
 
 if __name__ == "__main__":

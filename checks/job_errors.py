@@ -3,29 +3,27 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from nodecheck.checking import HOSTS, Findings, check, fail, finding, ok, warn
+from nodecheck.checking import HOSTS, Findings, check, finding, ok, skip, warn
 from nodecheck.knowledge.error_kinds import KINDS, Kind, Role
-from nodecheck.knowledge.log_errors import first_real, has_failed, peer_of
-from nodecheck.knowledge.stragglers import Stall, hosts_of, ranks_on, stall_of
+from nodecheck.knowledge.log_errors import first_real, has_failed, peer_of, quoted
+from nodecheck.knowledge.stalls import stalled
+from nodecheck.knowledge.stragglers import hosts_of, ranks_on, stall_of
 from nodecheck.model import Finding, Note
-from nodecheck.node.facts.nccl_log import Error, JobErrors, NcclLog, Wait
+from nodecheck.node.facts.nccl_log import Error, JobErrors, NcclLog
 from nodecheck.node.facts.settings import Settings
-from nodecheck.words import count, duration, fold
+from nodecheck.words import count, fold
 
 _NET = ["rendezvous-failed", "job-connect-failed", "hostname-loopback"]
+_PRIVATE = ("docker", "virbr", "br-", "veth", "cali", "lxc")  # interfaces that end inside their host
+_CHOOSE = "Set NCCL_SOCKET_IFNAME to the interface that joins the hosts. Look in /etc/nccl.conf too."
+_EARLY = ("store-retrying", "store-unresolved")
 _LOADER = ["dataloader-worker-died"]
 _REFINED = ["rank-absent", "nccl-interface-unreachable", "nccl-start-unfinished"]
 _NCCL = sorted({*(kind.cause for kind in KINDS.values()), *_REFINED} - {*_NET, *_LOADER})
 # Where the hardware or the settings show the same fault, that finding says more.
 _SHOWN = [
-    *(
-        "nccl-bad-value",
-        "nccl-interface-absent",
-        "nccl-version-differs",
-        "nccl-transport-differs",
-        "acs-on",
-        "iommu-on",
-    ),
+    *("nccl-bad-value", "nccl-interface-absent", "nccl-version-differs", "nccl-transport-differs"),
+    *("acs-on", "iommu-on", "gpu-driver-mismatch", "gpu-driver-not-loaded"),
     *("nccl-gid-index-wrong", "rdma-mtu-mismatch", "fabric-manager-down", "gpu-lost", "gpu-xid-hardware"),
 ]
 
@@ -37,12 +35,22 @@ def nccl_errors(
     """The log holds no error."""
     found = _failure(job, logs, settings) or _unfinished(logs)
     if found is None:
-        yield ok()
-        yield from (
-            Note(kind.meaning) for e in job.errors if (kind := KINDS[e.kind]).role is Role.HARMLESS and kind.meaning
-        )
+        yield from _without_failure(job, any(log.completed or log.links for log in logs.values() if log))
     elif found.cause in _NCCL:
         yield found
+
+
+def _without_failure(job: JobErrors, set_up: bool) -> Findings:
+    yield ok() if set_up else skip("the log ends before NCCL is set up")
+    for error in job.errors:
+        kind = KINDS[error.kind]
+        if kind.role is Role.AMBIENT and not set_up:
+            message = f"{kind.meaning}, and the log does not show that the job went on"
+            yield warn(kind.cause, message, advice=kind.advice, evidence=[quoted(error)])
+        elif kind.role is Role.AMBIENT:
+            yield Note(f"The program logged an exception, with no sign that it ended the job: {quoted(error)}")
+        elif kind.role is Role.HARMLESS and kind.meaning:
+            yield Note(kind.meaning)
 
 
 @check("net.errors", causes=_NET, explained_by=_SHOWN)
@@ -53,20 +61,21 @@ def net_errors(job: JobErrors, logs: Mapping[str, NcclLog | None]) -> Findings:
 
 
 @check("dataloader.errors", causes=_LOADER)
-def loader_errors(job: JobErrors) -> Findings:
+def loader_errors(job: JobErrors, logs: Mapping[str, NcclLog | None]) -> Findings:
     """The job did not fail in a loader worker."""
-    if (found := _failure(job, {}, {})) and found.cause in _LOADER:
+    if (found := _failure(job, logs, {})) and found.cause in _LOADER:
         yield found
 
 
 def _failure(
     job: JobErrors, logs: Mapping[str, NcclLog | None], settings: Mapping[str, Settings | None]
 ) -> Finding | None:
-    first = first_real(job.errors)
+    met = bool(job.waits) or any(logs.values())  # so the warnings of the rendezvous came to nothing
+    first = first_real([error for error in job.errors if not (met and error.kind in _EARLY)])
     if first is None:
         return None
     if first.kind in ("timeout", "gloo-timeout") and (stall := stall_of(job)):
-        return _stalled(stall, job, first)
+        return stalled(stall, job, first)
     kind = _refined(KINDS[first.kind], job, logs.get(first.host or ""), settings.get(first.host or ""))
     alike = [error for error in job.errors if error.kind == first.kind]
     hosts = [error.host for error in alike if error.host]
@@ -75,6 +84,8 @@ def _failure(
     ranks = sorted({rank for error in alike for rank in error.ranks})
     peer = peer_of(first)
     peers = [host for host, log in logs.items() if peer and log and (log.bootstrap or "").endswith(f":{peer}")]
+    if kind.cause == "job-connect-failed" and peer and peer.startswith(("fe80:", "169.254.")):
+        kind = replace(kind, meaning="a rank could not connect to a peer, by a link-local address", advice=_CHOOSE)
     return finding(
         "fail" if has_failed(job.errors) else "warn",
         kind.cause,
@@ -83,7 +94,7 @@ def _failure(
         + (f". The peer is {peers[0] if peers else peer}" if peer else ""),
         impact=_set_aside(job, first),
         advice=kind.advice,
-        evidence=[_quote(first), *_others(job, first)],
+        evidence=[quoted(first), *_others(job, first)],
         hosts=hosts if kind.of_host else (),
         involved=() if kind.of_host else dict.fromkeys([*hosts, *peers]),
     )
@@ -93,12 +104,19 @@ def _refined(kind: Kind, job: JobErrors, log: NcclLog | None, settings: Settings
     """What the lines before an error make of it."""
     if log is None:
         return kind
-    if kind.name == "connect" and (log.bootstrap or "").startswith(("lo:", "docker", "virbr", "br-", "veth")):
+    if kind.name == "connect" and (private := [name for name in log.interfaces if name.startswith(_PRIVATE)]):
+        return replace(
+            kind,
+            cause="nccl-interface-unreachable",
+            meaning=f"a rank could not connect, and NCCL uses {fold(private)}, which other hosts cannot reach",
+            advice=_CHOOSE,
+        )
+    if kind.name == "connect" and (log.bootstrap or "").startswith(("lo:", *_PRIVATE)):
         return replace(
             kind,
             cause="nccl-interface-unreachable",
             meaning=f"NCCL offers its peers {log.bootstrap}, which other hosts cannot reach",
-            advice="Set NCCL_SOCKET_IFNAME to the interface that joins the hosts. Look in /etc/nccl.conf too.",
+            advice=_CHOOSE,
             of_host=True,
         )
     roce = log.adapters and all(adapter.link == "RoCE" for adapter in log.adapters)
@@ -115,17 +133,13 @@ def _refined(kind: Kind, job: JobErrors, log: NcclLog | None, settings: Settings
     return kind
 
 
-def _quote(error: Error) -> str:
-    return f"{error.at}: {error.text}"
-
-
 def _others(job: JobErrors, first: Error) -> Iterator[str]:
     """Errors of other causes, which may be faults of their own."""
     causes = {KINDS[first.kind].cause}
     for error in job.errors:
         if (kind := KINDS[error.kind]).role is Role.ROOT and kind.cause not in causes:
             causes.add(kind.cause)
-            yield f"also {_quote(error)}"
+            yield f"also {quoted(error)}"
 
 
 def _set_aside(job: JobErrors, first: Error) -> str | None:
@@ -136,11 +150,12 @@ def _set_aside(job: JobErrors, first: Error) -> str | None:
 
 def _only_echoes(job: JobErrors, first: Error, loud: list[str], logs: Mapping[str, NcclLog | None]) -> Finding:
     quiet = [host for host in logs if host and loud and host not in loud] if first.kind == "peer-gone" else []
-    left = next((error for error in job.errors if error.kind == "exit" and error.ranks), None)
+    left = next((error for error in job.errors if error.kind in ("exit", "exit-error") and error.ranks), None)
     if 0 < len(quiet) <= len(loud):
         lead = f". {fold(quiet)} logged no error, so look there first"
     else:
         lead = f". The launcher saw {ranks_on(left.ranks, hosts_of(left.ranks, job))} leave first" if left else ""
+    more = "Give" if any(log and log.network for log in logs.values()) else "Run again with NCCL_DEBUG=INFO, and give"
     # Ranks that finish at different times also log that a peer has gone.
     fatal = any(
         KINDS[error.kind].role is Role.ECHO and (error.kind != "peer-gone" or "rror" in error.text)
@@ -151,66 +166,9 @@ def _only_echoes(job: JobErrors, first: Error, loud: list[str], logs: Mapping[st
         "job-failed",
         f"{KINDS[first.kind].meaning or 'the job failed'}, and this log does not say why",
         impact=f"the lines{f' of {fold(loud)}' if loud else ''} only echo an end or a failure elsewhere{lead}",
-        advice="Run again with NCCL_DEBUG=INFO, and give nodecheck the logs of all hosts, with their kernel logs.",
-        evidence=[_quote(first)],
+        advice=KINDS[first.kind].advice or f"{more} nodecheck the logs of all hosts, with their kernel logs.",
+        evidence=[quoted(first)],
         involved=[*loud, *quiet],
-    )
-
-
-def _call(wait: Wait) -> str:
-    return f"{wait.operation} number {wait.sequence}" if wait.sequence else f"{wait.operation}"
-
-
-def _stalled(stall: Stall, job: JobErrors, first: Error) -> Finding:
-    def who(ranks: list[int]) -> str:
-        return ranks_on(ranks, hosts_of(ranks, job))
-
-    waited = f"{ranks_on(stall.waiting, [])} waited {duration(stall.first.seconds or 0)}"
-    everyone = hosts_of(stall.waiting, job)
-    if stall.different:
-        odd = stall.different[0]
-        return fail(
-            "nccl-ranks-disagree",
-            f"{who([wait.rank for wait in stall.different])} called {_call(odd)} on {odd.elements} elements, where the "
-            f"others called {stall.first.operation} on {stall.first.elements}",
-            impact="the ranks ran different code. That is a fault of the program, not of the cluster",
-            advice="TORCH_DISTRIBUTED_DEBUG=DETAIL stops at the first call that differs.",
-            evidence=[odd.at, stall.first.at],
-            involved=everyone,
-        )
-    if stall.absent:
-        return fail(
-            "rank-absent",
-            f"{who(stall.absent)} did not arrive at {_call(stall.first)}; {waited}",
-            impact="the ranks that report the time-out are not the cause. The absent one was stuck, in its data, its "
-            "GPU or its own code, or had left",
-            advice=f"Read that rank's last lines and its host's kernel log, then: nodecheck run -w {HOSTS}\n"
-            "While it hangs, py-spy dump --pid PID shows where.",
-            evidence=[_quote(first)],
-            hosts=hosts_of(stall.absent, job),
-            involved=() if hosts_of(stall.absent, job) else filter(None, (error.host for error in job.errors)),
-        )
-    if stall.behind:
-        reading = (
-            f"{who([wait.rank for wait in stall.behind])} is still in {_call(stall.behind[0])}: the ranks are out "
-        )
-        reading += "of step, or its GPU stalled"
-    elif stall.unheard:
-        reading = (
-            f"The log shows no time-out of {who(stall.unheard)}. If none is in their own log, they did not arrive."
-        )
-    else:
-        reading = (
-            "Every rank in the log arrived, so a link or a GPU stalled, unless the job has more ranks than it shows."
-        )
-    return fail(
-        "collective-timeout",
-        f"{_call(stall.first)} timed out; {waited}",
-        impact=reading,
-        advice=f"Give nodecheck the logs of all hosts. To test their links and GPUs: nodecheck run -w {HOSTS}\n"
-        "Next time, TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1 records who was where.",
-        evidence=[_quote(first), *(wait.at for wait in [stall.first, *stall.behind[:1]] if wait.at != first.at)],
-        involved=[*everyone, *hosts_of(stall.unheard, job)],
     )
 
 

@@ -1,10 +1,14 @@
 """What was not read is no pass."""
 
+from collections.abc import Mapping
+
 from nodecheck.checking import Findings, check, unknown
+from nodecheck.node.facts.nccl_log import JobErrors, NcclLog
 from nodecheck.node.facts.paste import Overflow
+from nodecheck.words import listed
 
 
-@check("host.read-whole", causes=["paste-too-long"], always=True)
+@check("host.read-whole", causes=["paste-too-long", "paste-shows-too-little"], always=True)
 def read_whole(overflow: Overflow) -> Findings:
     """Every pasted file was read to its end."""
     for file in overflow.files:
@@ -13,4 +17,23 @@ def read_whole(overflow: Overflow) -> Findings:
             f"{file} holds more tool output than nodecheck keeps, so of its end only unusual lines were judged",
             advice="Split it, by host where it holds several, and give nodecheck the parts.",
             evidence=[file],
+        )
+
+
+@check("nccl.one-run", causes=["paste-mixes-runs"])
+def one_run(job: JobErrors, logs: Mapping[str, NcclLog]) -> Findings:
+    """The logs are of one run, or of runs that are alike."""
+    changes = {
+        sign.removeprefix("other-"): at
+        for log in logs.values()
+        for sign, at in log.signs.items()
+        if sign.startswith("other-")
+    }
+    if job.runs > 1 and changes:
+        yield unknown(
+            "paste-mixes-runs",
+            f"the logs are of {job.runs} runs that differ in {listed(changes)}, and only the first one's are judged",
+            advice="Give nodecheck the logs of one run at a time.",
+            evidence=changes.values(),
+            involved=logs,
         )

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from nodecheck import __version__
 from nodecheck.case import UNNAMED, Case
 from nodecheck.catalogue import Catalogue
-from nodecheck.checking import HOSTS, HOSTS_AND_A_PEER
+from nodecheck.checking import HOSTS, HOSTS_AND_A_PEER, unknown
 from nodecheck.echoes import without_echoes
 from nodecheck.heap import collector_paused
 from nodecheck.model import SEVERITY, Finding, Measurement, Note, Report, Table, worst
+from nodecheck.node.facts.paste import Pasted
 from nodecheck.runner import run_checks
 from nodecheck.waivers import Waiver, waive
 from nodecheck.words import fold
@@ -32,11 +33,18 @@ def judge(
     said = run_checks(catalogue.checks, case, thresholds or {})
     findings = [*catalogue.broken_plugins, *(item for item in said if isinstance(item, Finding))]
     findings = _fold(waive(without_echoes(findings, catalogue.checks), waivers))
-    _name_hosts_in_advice(findings)
-    report = new_report(case.hosts, findings)
+    pasted = case.cluster.get(Pasted)
+    stand_ins = set(pasted.stand_ins if pasted else ())
+    notes = list(dict.fromkeys(item.text for item in said if isinstance(item, Note)))
+    if pasted and not notes and all(found.status == "skip" for found in findings):  # a note is an answer too
+        findings.append(_too_little())
+    _name_hosts_in_advice(findings, stand_ins)
+    if stand_ins:
+        findings = [_without(stand_ins, found) for found in findings]
+    report = new_report((host for host in case.hosts if host not in stand_ins), findings)
     report.measurements = [replace(item, hosts=_named(item.hosts)) for item in said if isinstance(item, Measurement)]
     report.context = list(case.context)
-    report.notes = list(dict.fromkeys(item.text for item in said if isinstance(item, Note)))
+    report.notes = notes
     report.tables = [item for item in said if isinstance(item, Table)]
     return report
 
@@ -53,6 +61,23 @@ def new_report(hosts: Iterable[str], findings: Sequence[Finding]) -> Report:
 
 def _named(hosts: Iterable[str]) -> list[str]:
     return [host for host in dict.fromkeys(hosts) if host != UNNAMED]
+
+
+def _too_little() -> Finding:
+    found = unknown(
+        "paste-shows-too-little",
+        "this was read, and shows too little for any check to judge",
+        advice="Add the job's whole log with NCCL_DEBUG=INFO, an all_reduce_perf table, or the output of:\n"
+        "nvidia-smi -q; nvidia-smi topo -m; ibstat; sudo dmesg -T",
+    )
+    return replace(found, check="host.read-whole")
+
+
+def _without(stand_ins: set[str], found: Finding) -> Finding:
+    """A file's name tells which output is meant, but scripts drain what `hosts` lists."""
+    files = [host for host in found.hosts if host in stand_ins] if found.is_problem else []
+    hosts = [host for host in found.hosts if host not in stand_ins]
+    return replace(found, hosts=hosts, involved=list(dict.fromkeys([*found.involved, *files])))
 
 
 def _fold(findings: Iterable[Finding]) -> list[Finding]:
@@ -81,10 +106,10 @@ def _merge(group: list[Finding]) -> Finding:
     return replace(first, hosts=hosts, involved=involved, evidence=evidence, related=related)
 
 
-def _name_hosts_in_advice(findings: list[Finding]) -> None:
+def _name_hosts_in_advice(findings: list[Finding], stand_ins: set[str]) -> None:
     peers = {found.check: found.hosts[:1] for found in findings if found.status == "pass"}
     for found in findings:
         for mark, peer in ((HOSTS, []), (HOSTS_AND_A_PEER, peers.get(found.check, []))):
             if found.advice and mark in found.advice:
-                hosts = fold([*(found.hosts or found.involved), *peer])
+                hosts = fold(host for host in (*(found.hosts or found.involved), *peer) if host not in stand_ins)
                 found.advice = found.advice.replace(mark, shlex.quote(hosts or "HOST"))

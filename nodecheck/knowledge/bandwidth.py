@@ -11,6 +11,7 @@ NIC_SHARE = 0.92  # of the line rate: NCCL moves 46 GB/s over 400 Gb/s
 PCIE_SHARE = 0.8
 THROUGH_CPU_SHARE = 2 / 3  # where no adapter shares a PCIe switch with a GPU
 RING_LIKE = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce")
+_OVER_PCIE = "over PCIe it depends on the CPU and the board; 20 to 35 GB/s is good, and less is no proof of a fault"
 
 
 class _Board(NamedTuple):
@@ -104,7 +105,7 @@ def _in_host(hardware: Hardware, gpus: int) -> Expectation:
     if gpus < 2:
         return Expectation(None, "one GPU has no link to measure")
     if not links or (model.nvlink != "board" and gpus > 2 and hardware.nvlinks is None):
-        return Expectation(None, "over PCIe the figure depends on the CPU and the board: 20 to 35 GB/s is good")
+        return Expectation(None, _OVER_PCIE)
     if model.family == "V100" and gpus < 8:
         return Expectation(None, "a part of a V100 board has only some of its links")
     board = _BOARDS.get(model.family, _BRIDGED) if model.nvlink == "board" else _BRIDGED

@@ -31,10 +31,13 @@ def is_too_short(run: Run, nodes: int) -> bool:
 
 
 def dips(run: Run, share: float) -> list[tuple[Point, Point]]:
-    """Large sizes that give less than `share` of what a smaller one did, each with that one."""
-    found, peak = [], None
+    """Large sizes that give less than `share` of what a smaller one did, each with that one.
+
+    On the way up NCCL changes its algorithm, and that can cost a size or two on healthy hardware.
+    """
+    found, peak, top = [], None, plateau(run)
     for point in run.points:
-        if peak and point.bytes >= 64 * MIB and point.busbw < share * peak.busbw:
+        if peak and top and point.bytes >= 64 * MIB and max(point.busbw / share, 0.7 * top.busbw) < peak.busbw:
             found.append((point, peak))
         if peak is None or point.busbw > peak.busbw:
             peak = point

@@ -39,7 +39,20 @@ def _completion(codes: str) -> str:
     return rf"Got completion.{{0,120}}?(?:with error |status=(?:\w+\()?)(?:{codes})\b"
 
 
+def _cuda(messages: str) -> str:
+    return rf"(?:CUDA error|Cuda failure|CUDA failure).{{0,40}}(?:{messages})"
+
+
+def _ended(signals: str, names: str) -> str:
+    """As torchrun, DeepSpeed, torch.multiprocessing, mpirun and srun say that a signal ended a rank."""
+    return (
+        rf"(?:failed \(exitcode: |exitcode +: |exits with return code = )-(?:{signals})\b"
+        rf"|exited on signal (?:{signals})\b|(?:terminated with signal |srun: error: \S+ tasks? [\d,-]+: )(?:{names})"
+    )
+
+
 _INFO = "Run again with NCCL_DEBUG=INFO, and give nodecheck the logs of all hosts."
+_DMESG = "On the host: sudo dmesg -T | nodecheck diagnose -"
 _RUN = "nodecheck run -w {hosts}"
 _ACS = (
     "On the host: sudo lspci -vvv | nodecheck diagnose -\n"
@@ -50,7 +63,7 @@ _MEMLOCK = (
     "LimitMEMLOCK=infinity for slurmd, --ulimit memlock=-1 for Docker."
 )
 _SHM = "Enlarge /dev/shm: --shm-size=16g for Docker, an emptyDir with medium: Memory for Kubernetes."
-_SOCKETS = f"This tries every connection both ways, and names the firewall, route or interface: {_RUN} --only net"
+_SOCKETS = f"With all the job's hosts, this names the firewall, route or interface: {_RUN} --only net"
 _RENDEZVOUS = "Give every node the same MASTER_ADDR and MASTER_PORT, and read the first node's log."
 
 # A line is of the first kind that it matches.
@@ -148,6 +161,14 @@ _KINDS = (
         "nccl-ranks-disagree",
         "the ranks differ in their calls, their NCCL versions or their NCCL settings",
         f"{_RUN} --level quick compares versions and settings; TORCH_DISTRIBUTED_DEBUG=DETAIL compares the calls.",
+    ),
+    Kind(
+        "models-differ",
+        Role.ROOT,
+        r"Error: (?:DDP expects same model across all ranks|.{0,200}appears not to match \w+ of the same param)",
+        "nccl-ranks-disagree",
+        "the ranks built different models. If one is said to have 0 parameters, their first collective failed instead",
+        "Print the number of parameters on each rank before DDP wraps the model. If they agree: " + _RUN,
     ),
     Kind(
         "shm-removed",
@@ -278,7 +299,7 @@ _KINDS = (
         r"async fatal event|async (?:error )?event.{0,60}catastrophic",
         "rdma-transfer-failed",
         "the adapter reported a fatal event",
-        "On the host: sudo dmesg -T | nodecheck diagnose -",
+        _DMESG,
         of_host=True,
     ),
     Kind(
@@ -337,11 +358,96 @@ _KINDS = (
     Kind(
         "gpu-fault",
         Role.ROOT,
-        r"(?:CUDA error|Cuda failure).{0,30}(?:uncorrectable (?:ECC|NVLink) error|Invalid access of peer GPU memory)",
+        _cuda("uncorrectable (?:ECC|NVLink) error|Invalid access of peer GPU memory"),
         "cuda-error",
         "CUDA reported a hardware error",
-        "On the host: sudo dmesg -T | nodecheck diagnose -",
+        _DMESG,
         of_host=True,
+    ),
+    Kind(
+        "no-kernel",
+        Role.ROOT,
+        _cuda("named symbol not found|no kernel image is available|invalid device function"),
+        "cuda-error",
+        "NCCL or the program was not built for this GPU's architecture",
+        "Install a build for it, or rebuild with its sm_ number: nvidia-smi --query-gpu=compute_cap --format=csv",
+    ),
+    Kind(
+        "old-driver",
+        Role.ROOT,
+        _cuda("driver version is insufficient|not supported in the installed CUDA driver|unsupported toolchain")
+        + r"|NVIDIA driver on your system is too old",
+        "cuda-error",
+        "the driver is older than the CUDA that NCCL or the program was built with",
+        "Install a build for the `CUDA Version` that nvidia-smi shows, or upgrade the driver (root, reboot).",
+    ),
+    Kind(
+        "no-gpu",
+        Role.ROOT,
+        _cuda("no CUDA-capable device")
+        + r"|Error: (?:No CUDA GPUs are available|Found no NVIDIA driver|CUDA unknown error|.{0,60}no GPUs found)",
+        "cuda-not-starting",
+        "CUDA finds no GPU: the job was given none, or the driver does not work",
+        "Where the job runs: echo $CUDA_VISIBLE_DEVICES; nvidia-smi 2>&1 | nodecheck diagnose -",
+    ),
+    Kind(
+        "no-such-gpu",
+        Role.ROOT,
+        _cuda("invalid device ordinal"),
+        "cuda-error",
+        "a rank asked for a GPU that it cannot see",
+        "Start no more ranks on a host than it shows GPUs, and choose by LOCAL_RANK, not RANK. In Slurm, use "
+        "--gpus-per-node in place of --gpus-per-task.",
+    ),
+    Kind(
+        "gpu-taken",
+        Role.ROOT,
+        _cuda("busy or unavailable"),
+        "cuda-error",
+        "a GPU refused a process: it is in exclusive mode and held by another, or waits for a reset",
+        "On the host: nvidia-smi -q | nodecheck diagnose -",
+    ),
+    Kind(
+        "no-peer-access",
+        Role.ROOT,
+        _cuda("peer access is not supported|peer mapping resources exhausted"),
+        "p2p-broken",
+        "two GPUs were told to reach each other directly, and cannot",
+        "See which pairs can: nvidia-smi topo -p2p r. Unset NCCL_P2P_LEVEL; to go on meanwhile, NCCL_P2P_DISABLE=1.",
+    ),
+    Kind(
+        "bad-kernel",
+        Role.ROOT,
+        _cuda("illegal memory access|device-side assert|misaligned address"),
+        "cuda-error",
+        "a CUDA kernel went wrong, which is nearly always the program's fault. NCCL may only be the first to notice",
+        "CUDA_LAUNCH_BLOCKING=1 shows the call. Suspect the GPU only if other programs fail on the same one.",
+    ),
+    Kind(
+        "driver-library",
+        Role.WARNING,
+        r"WARN (?:Failed to (?:find CUDA library|open libnvidia-ml)|nvmlInit\w*\(\) failed)",
+        "cuda-not-starting",
+        "NCCL cannot load the driver's libraries, or they are not the running driver's",
+        "Where the job runs, this must show the driver's own, and no stub: ldconfig -p | grep -E 'libcuda|nvidia-ml'",
+    ),
+    Kind(
+        "peer-hidden",
+        Role.WARNING,
+        r"WARN nvmlDeviceGetHandleByPciBusId\(\) failed: Not Found",
+        "slurm-hides-gpus",
+        "a rank cannot see the other GPUs of its host, so NCCL cannot use NVLink or P2P to them",
+        "Let every rank see all the host's GPUs: in Slurm, --gpus-per-node in place of --gpus-per-task.",
+    ),
+    Kind(
+        "topology",
+        Role.ROOT,
+        r"WARN (?:Could not find real path of|Attribute \w+ of node \w+ not found|XML (?:Parse|Mismatch|Import|Topo)"
+        r"|Failed to find reverse path|Error : (?:too many XML|XML parser is limited))",
+        "nccl-topology-unreadable",
+        "NCCL could not work out the machine's topology, from /sys or from its topology file",
+        "Unset NCCL_TOPO_FILE and NCCL_GRAPH_FILE, or check that they fit this machine. Mount /sys in a container. "
+        "Else upgrade NCCL.",
     ),
     Kind(
         "cuda",
@@ -363,7 +469,7 @@ _KINDS = (
         "connect",
         Role.PEER,
         r"WARN .{0,60}(?:[Cc]onnect to \S+ (?:failed|returned)|exceeded (?:retries|error retry count|timeouts))"
-        r"|WARN Call to connect (?:returned|timeout)|Gloo connectFullMesh failed"
+        r"|WARN Call to connect (?:returned|timeout)|WARN \w*ocketPollConnect|Gloo connectFullMesh failed"
         r"|connect \[[\w.:]+\]:\d+: ",
         "job-connect-failed",
         "a rank could not connect to a peer: a wrong interface, a firewall, or the peer had died",
@@ -380,10 +486,18 @@ _KINDS = (
     Kind(
         "store-unreachable",
         Role.PEER,
-        r"The client socket has timed out after|RendezvousConnectionError",
+        r"The client socket has (?:timed out after|failed to connect to any)|RendezvousConnectionError",
         "rendezvous-failed",
         "a rank could not reach the rendezvous: a wrong address or port, a firewall, or the first node never started",
         f"{_RENDEZVOUS} Then: {_RUN} --only net",
+    ),
+    Kind(
+        "store-retrying",
+        Role.WARNING,
+        r"TCP client failed to connect/validate|client socket has failed to connect to .{0,200}(?:timed out|No route)",
+        "rendezvous-failed",
+        "a rank could not reach the rendezvous, and tried again: a wrong address, a firewall, or a late first node",
+        _RENDEZVOUS,
     ),
     Kind(
         "store-unresolved",
@@ -438,6 +552,14 @@ _KINDS = (
         of_host=True,
     ),
     Kind(
+        "disk-full",
+        Role.ROOT,
+        r"^[\w.]{0,100}Error: .{0,200}(?:No space left on device|Disk quota exceeded)",
+        "disk-full",
+        "a file system is full, or a quota is used up",
+        "The traceback above that line names the file. Then: df -h; df -i; quota -s",
+    ),
+    Kind(
         "host-out-of-memory",
         Role.ROOT,
         r"Detected \d+ oom.kill event|srun: error: \S+ tasks? [\d,-]+: Out Of Memory",
@@ -462,7 +584,7 @@ _KINDS = (
     Kind(
         "exit-killed",
         Role.PEER,
-        r"failed \(exitcode: -9\)",
+        _ended("9", "SIGKILL|Killed"),
         "job-out-of-memory",
         "a rank was killed with SIGKILL, most often because the host ran out of memory",
         "On the host: sudo dmesg -T | grep -i 'killed process'",
@@ -470,11 +592,30 @@ _KINDS = (
     Kind(
         "exit-crashed",
         Role.PEER,
-        r"failed \(exitcode: -(?:4|7|8|11)\)",
+        _ended("4|7|8|11", "SIG(?:ILL|BUS|FPE|SEGV)|Segmentation fault|Bus error"),
         meaning="a rank crashed in native code",
         advice="Run with PYTHONFAULTHANDLER=1 to see where.",
     ),
-    Kind("exit", Role.ECHO, r"failed \(exitcode: -?\d+\)|srun: error: \S+ tasks? \d"),
+    Kind(
+        "exit-hangup",
+        Role.PEER,
+        r"SignalException: Process \d+ got signal: 1\b",
+        meaning="the launcher got SIGHUP, as when its terminal closes. nohup does not shield torchrun",
+        advice="Start it in tmux, with setsid, or from a batch job.",
+    ),
+    Kind(
+        "exit-error",
+        Role.ECHO,
+        r"(?:failed \(exitcode: |exitcode +: |exits with return code = )[12]\b",
+        meaning="a rank ended with an error of its own",
+        advice="Its traceback is above the launcher's, or in that rank's own log. Give nodecheck the whole output.",
+    ),
+    Kind(
+        "exit",
+        Role.ECHO,
+        r"(?:failed \(exitcode: |exitcode +: |exits with return code = )-?[1-9]|srun: error: \S+ tasks? \d"
+        r"|exited on signal \d|SignalException: ",
+    ),
     Kind(
         "peer-gone",
         Role.ECHO,
@@ -486,10 +627,11 @@ _KINDS = (
     Kind(
         "generic",
         Role.ECHO,
-        r"NCCL error(?: in)?: |NCCL: unhandled|nccl[A-Z]\w+(?:Error|Usage|Argument): |Test NCCL failure"
+        r"NCCL [Ee]rror(?: in| \d)?: |NCCL: unhandled|nccl[A-Z]\w+(?:Error|Usage|Argument): |Test NCCL failure"
         r"|ChildFailedError|Some NCCL operations have failed|NCCL communicator was aborted"
         r"|Dist(?:Backend|Network|Store)Error"
-        r"|WARN \[(?:Service thread|Proxy \w+)|SignalException|Rendezvous\w+Error|Got CQE with error",
+        r"|WARN \[(?:Service thread|Proxy \w+)|Rendezvous\w+Error|Got CQE with error"
+        r"|-> [1-6] \[Async thread\]",
         meaning="NCCL or the launcher gave only a general error",
     ),
     Kind(
@@ -498,7 +640,7 @@ _KINDS = (
         r"NCCL WARN ",
         "nccl-warning",
         "NCCL gave a warning that nodecheck does not know",
-        "Read the lines around it. If the job ran on at full speed, it may be harmless.",
+        "Read the lines around it, and look for its text at https://github.com/NVIDIA/nccl/issues",
     ),
     Kind(
         "exception",

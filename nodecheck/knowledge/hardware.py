@@ -1,15 +1,16 @@
 """What a host has that bounds its bandwidth: as found, or else as the user says."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TypeVar
 
 from nodecheck.case import UNNAMED
 from nodecheck.knowledge.bandwidth import Hardware
 from nodecheck.knowledge.gpus import model_of
+from nodecheck.knowledge.memo import once_a_fact
 from nodecheck.knowledge.rails import compute_ports, is_efa, is_fabric, port_gbps, rail_ports
-from nodecheck.knowledge.topology import DISTANCES, NEAR, Tree, nearest_nics, topology_of
+from nodecheck.knowledge.topology import DISTANCES, NEAR, ceiling, link_of, nearest_nics, topology_of
 from nodecheck.node.facts.collective import Described
 from nodecheck.node.facts.gpu import Gpus, Topology
 from nodecheck.node.facts.pci import Pci
@@ -27,7 +28,7 @@ def hardware_of(
     topology = topology_of(gpus, pci, topology)
     ports = compute_ports(rdma) if is_fabric(rail_ports(rdma)) else []
     rates = [rate for port in ports if (rate := port_gbps(port))]
-    near = _near_nics(topology, [port.device for port in ports])
+    near = _near_nics(topology)(tuple(port.device for port in ports)) if topology else None
     found = len(ports) if rdma else len(near or ()) or None
     model = model_of(devices[0].name if devices and devices[0].name else expected.gpu)
     return Hardware(
@@ -44,11 +45,17 @@ def hardware_of(
 
 
 def _nvlinks(gpus: Gpus | None, topology: Topology | None) -> int | None:
-    rows = [place.gpus for place in topology.places] if topology else []
+    by_matrix = _links_of_matrix(topology) if topology else None
+    up = [len(gpu.nvlinks.up) for gpu in gpus.devices if gpu.nvlinks and gpu.nvlinks.up] if gpus else []
+    return min(up) if up and by_matrix != 0 else by_matrix
+
+
+@once_a_fact
+def _links_of_matrix(topology: Topology) -> int | None:
+    rows = [place.gpus for place in topology.places]
     if not set(DISTANCES).isdisjoint(label for row in rows for label in row):
         return 0
-    up = [len(gpu.nvlinks.up) for gpu in gpus.devices if gpu.nvlinks and gpu.nvlinks.up] if gpus else []
-    return min(up or filter(None, map(_links_of_row, rows)), default=None)
+    return min(filter(None, map(_links_of_row, rows)), default=None)
 
 
 def _links_of_row(row: list[str]) -> int:
@@ -57,9 +64,15 @@ def _links_of_row(row: list[str]) -> int:
     return min(links) if links and (min(links) >= 8 or len(links) > 3) else sum(links)
 
 
-def _near_nics(topology: Topology | None, among: list[str]) -> set[str] | None:
+@once_a_fact
+def _near_nics(topology: Topology) -> Callable[[tuple[str, ...]], set[str] | None]:
+    """Hosts of one kind share their matrix, and mostly their ports."""
+    return cache(partial(_near_among, topology))
+
+
+def _near_among(topology: Topology, among: tuple[str, ...]) -> set[str] | None:
     """One adapter for each GPU that shares a PCIe switch with any."""
-    if not topology or not any(place.nics for place in topology.places):
+    if not any(place.nics for place in topology.places):
         return None
     named = among if any(name in topology.places[0].nics for name in among) else None
     near: set[str] = set()
@@ -71,11 +84,10 @@ def _near_nics(topology: Topology | None, among: list[str]) -> set[str] | None:
 
 def _narrowest(pci: Pci | None, ports: list[Port]) -> float | None:
     """Of the adapters' own links: traffic to a GPU under the same switch does not climb further."""
-    if not pci or not ports:
-        return None
-    tree = Tree(pci)
-    links = [tree.narrowest(device, guest=True) for port in ports if (device := tree.get(port.bus_id))]
-    return min((link[0].bandwidth for link in links if link), default=None)
+    addresses = {port.bus_id for port in ports if port.bus_id}
+    adapters = [device for device in pci.devices if device.address in addresses] if pci else []
+    links = {link_of(device.speed, device.width) or ceiling(device, None) for device in adapters}
+    return min((link.bandwidth for link in links if link), default=None)
 
 
 @dataclass

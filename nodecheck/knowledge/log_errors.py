@@ -26,10 +26,10 @@ def first_real(errors: Sequence[Error]) -> Error | None:
 
 
 def _standing(error: Error) -> float:
-    """In a job that failed, a known warning outranks the time-outs that follow it, and any other the echoes."""
+    """In a job that failed, a warning that explains time-outs outranks them, and any other the echoes."""
     kind = KINDS[error.kind]
     if kind.role is Role.WARNING:
-        return Role.ECHO - 0.5 if kind.name == "warning" else Role.PEER - 0.5
+        return Role.PEER - 0.5 if kind.name in ("port-error", "store-unresolved") else Role.ECHO - 0.5
     return kind.role + (0 if kind.role < Role.ECHO or kind.name == "peer-gone" else 0.25 if kind.meaning else 0.5)
 
 
@@ -37,3 +37,7 @@ def peer_of(error: Error) -> str | None:
     """The name or address that an error complains of."""
     found = re.search(r"(?:peer|[Cc]onnect to) ([\w.:%-]+)<\d+>", error.text)
     return found[1] if found else None
+
+
+def quoted(error: Error) -> str:
+    return f"{error.at}: {error.text}"

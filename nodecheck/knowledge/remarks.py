@@ -60,7 +60,7 @@ def remarks(found: Appraisal) -> Iterator[Note]:
 
 def _flattery(found: Appraisal) -> Iterator[Note]:
     wire = found.expectation.wire
-    if found.share is None or found.share >= 0.5:
+    if (found.share is None or found.share >= 0.5) and not found.expectation.basis.startswith("NVLink"):
         above = (
             f"That is why this is above the {figure(wire)} GB/s of the ports. "
             if wire and found.point.busbw > wire
@@ -73,17 +73,20 @@ def _flattery(found: Appraisal) -> Iterator[Note]:
 
 
 def _not_judged(found: Appraisal) -> Iterator[Note]:
-    if found.run.collective != "all_reduce" or found.hardware.nics == 0:
+    if found.run.collective != "all_reduce":
         return
-    if found.nodes is None or (found.nodes > 1 and not found.expectation.wire):
-        gbps = figure(float(f"{found.point.busbw * 8 / NIC_SHARE:.2g}"))
-        yield Note(f"The bandwidth is not judged. Across hosts it takes {gbps} Gb/s of ports on each: {_OPTIONS}")
+    if found.nodes == 1 or found.hardware.nics == 0 or found.expectation.wire:
+        yield Note(f"The bandwidth is not judged: {found.expectation.basis}.")
+        return
+    gbps = found.point.busbw * 8 / NIC_SHARE
+    takes = f"{figure(float(f'{gbps:.2g}'))} Gb/s of ports on each" + ", or NVLink between them" * (gbps > 3600)
+    yield Note(f"The bandwidth is not judged. Across hosts it takes {takes}: {_OPTIONS}")
 
 
 def _healthy(found: Appraisal) -> Iterator[Note]:
     run, point, model = found.run, found.point, found.hardware.model
     if found.assumed:
-        yield Note(f"The verdict assumes {found.assumed}. For faster hardware it is too slow: {_OPTIONS}")
+        yield Note(f"The verdict assumes {found.assumed}. On faster hardware this would be too slow: {_OPTIONS}")
     if run.average and run.average < 0.7 * point.busbw:
         yield Note("`Avg bus bandwidth` is a mean over all sizes, the tiny ones too, and means nothing.")
     if run.collective == "all_reduce" and point.algbw and model and found.nodes == 1:

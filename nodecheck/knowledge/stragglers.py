@@ -15,26 +15,33 @@ class Stall:
     first: Wait  # what most ranks wait in
     waiting: list[int]
     absent: list[int] = field(default_factory=list)  # did not arrive
+    by_silence: bool = False  # nothing else shows that they did not
     unheard: list[int] = field(default_factory=list)  # too many to be the cause: their lines are missing
     behind: list[Wait] = field(default_factory=list)  # wait in an earlier collective
     different: list[Wait] = field(default_factory=list)  # wait under the same number in another call
 
 
 def stall_of(job: JobErrors) -> Stall | None:
-    if not job.waits:
+    named = [wait for wait in job.waits if wait.operation]
+    if not named:
         return None
-    group = job.waits[0].group
-    waits = [wait for wait in job.waits if wait.group == group]
-    calls = Counter((wait.sequence or 0, wait.operation, wait.elements) for wait in waits)
+    # A rank's group is on a later line than its call, which may be lost.
+    waits = [wait for wait in named if wait.group == named[0].group or _call(wait) == _call(named[0])]
+    calls = Counter(map(_call, waits))
     usual = max(calls, key=lambda call: (calls[call], call[0]))
-    first = next(wait for wait in waits if (wait.sequence or 0, wait.operation, wait.elements) == usual)
-    stall = Stall(first, sorted(wait.rank for wait in waits))
+    first = next(wait for wait in waits if _call(wait) == usual)
+    unnamed = [wait for wait in job.waits if not wait.operation and wait.sequence == first.sequence]
+    stall = Stall(first, sorted(wait.rank for wait in waits + unnamed))
     if not (first.operation or "").strip("_").startswith(_UNEVEN):
         stall.behind = [wait for wait in waits if (wait.sequence or 0) < usual[0]]
         same_number = [wait for wait in waits if first.sequence and wait.sequence == first.sequence]
         stall.different = [wait for wait in same_number if (wait.operation, wait.elements) != usual[1:]]
     _find_absent(job, stall)
     return stall
+
+
+def _call(wait: Wait) -> tuple[int, str | None, int | None]:
+    return wait.sequence or 0, wait.operation, wait.elements
 
 
 def _find_absent(job: JobErrors, stall: Stall) -> None:
@@ -44,6 +51,7 @@ def _find_absent(job: JobErrors, stall: Stall) -> None:
     if late := [rank for rank, last in enqueued.items() if last < sequence and rank not in arrived]:
         stall.absent = sorted(late)
         return
+    stall.by_silence = True
     heard = {*job.heard, *job.host_of_rank, *arrived}
     world = max(job.world or 0, max(heard) + 1)
     silent = [rank for rank in range(world) if rank not in arrived]

@@ -1,5 +1,6 @@
 """Pasted text to facts. `format.py` says how a reader is written."""
 
+import os
 from collections.abc import Sequence
 
 from nodecheck.case import Case
@@ -10,6 +11,6 @@ def read_into(case: Case, paths: Sequence[str]) -> None:
     from nodecheck.readers.paste import Paste  # every reader imports this package
 
     paste = Paste(case)
-    for path in dict.fromkeys(paths):
+    for path in {os.path.realpath(path): path for path in paths}.values():  # a file that is named twice counts once
         paste.read(path)
     paste.finish()

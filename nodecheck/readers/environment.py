@@ -52,8 +52,10 @@ def environment(lines: Sequence[Line]) -> Iterator[Reading]:
     if job.launch.commands:
         facts.append(job.launch)
     what = count(len(ours), "NCCL setting")
+    if slurm or job.launch.commands:
+        what = "a job script" + f" with {what}" * bool(ours)
     partly = f"line {', '.join(map(str, skipped))} could not be read as shell" if skipped else None
-    yield Reading(facts, f"a job script with {what}" if slurm or job.launch.commands else what, kept[0], partly=partly)
+    yield Reading(facts, what, kept[0], partly=partly)
 
 
 def _shell_lines(lines: Sequence[Line]) -> list[Line]:

@@ -4,7 +4,7 @@
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nodecheck.knowledge.error_kinds import KINDS, Kind
 from nodecheck.node.facts.nccl_log import Error, JobErrors, Wait
@@ -15,8 +15,9 @@ from nodecheck.readers.stream import decoded
 # Every line of a known kind holds one of these.
 SUSPECT = (
     *(b"NCCL", b"rror", b"xception", b"ailed", b"c10d", b"imed", b"peer", b"ignal", b"CANCELLED", b"SemLock"),
-    *(b"(local_rank", b"host  ", b"host :"),
+    *(b"(local_rank", b"host  ", b"host :", b"ailure", b"exit"),
 )
+GAVE_UP = b" [Async thread]"  # ends the one INFO line that tells of an error
 
 _LONGEST = 2000
 _MOST = 20_000  # errors and waits
@@ -36,12 +37,14 @@ _GROUP = re.compile(r"\[PG (?:ID )?(\d{1,6})")
 _GLOO_WAIT = re.compile(r"Timed out waiting (\d{1,12})ms")
 _SUMMARY_HOST = re.compile(r"host +: ([\w.-]{1,80})")
 _SUMMARY_RANK = re.compile(r"rank +: (\d{1,6}) \((local_rank: \d{1,3})")
+_SUMMARY_EXIT = re.compile(r"exitcode +: ")
+_AT_WORK = re.compile(r"(?:by watchdog at|Timeout at NCCL) work: (\d{1,12})")
 _LOGGER = re.compile(r"^\s*(?:\[[EWF]\d{0,4} [^\]]{0,80}\] ?|what\(\): +|\[PG [^\]]{0,80}\] +|\[Rank \d+\] )+")
 
 
 def classify(line: bytes) -> Kind | None:
     text = _message(line)
-    if INFO in line or not _ANY.search(text):
+    if (INFO in line and GAVE_UP not in line) or not _ANY.search(text):
         return None
     return next(kind for pattern, kind in _PATTERNS if pattern.search(text))
 
@@ -51,6 +54,8 @@ def _message(line: bytes) -> str:
     if (warn := line.find(WARN)) >= 0:
         start = max(line.rfind(b"] ", 0, warn) + 1, warn - 100)
         return decoded(line[start : start + _LONGEST]).strip()
+    if GAVE_UP in line:
+        return decoded(line.rpartition(INFO)[2][:_LONGEST]).strip()
     start = line.rstrip(b"\r").rfind(b"\r") + 1
     text = plain(decoded(line[start : start + _LONGEST]))
     return plain(text.partition(": ")[2]) if label_of(text) else text
@@ -73,12 +78,13 @@ class ErrorReader:
     _waits: dict[int, Wait] = field(default_factory=dict)
     _exits: dict[str, list[_Seen]] = field(default_factory=dict)
     _summary_host: str | None = None
+    _summary_rank: int | None = None
 
     def read(self, kind: Kind, line: bytes, file: str, number: int) -> None:
         if kind.numbered:  # its shape does not tell which it is
             text = _message(line)
             kind = next((kind for pattern, kind in _NUMBERED if pattern.search(text)), kind)
-        head, warn, _ = line.partition(WARN)
+        head, warn, _ = line.partition(INFO if GAVE_UP in line else WARN)
         if warn:
             process = self.info.process(head)
             self._add((kind.name, process.host, process.pid), kind, line, file, number, process=process)
@@ -90,6 +96,8 @@ class ErrorReader:
             return
         if rank is not None:
             self._read_watchdog(rank, text, f"{file}:{number}")
+        elif _SUMMARY_EXIT.search(text):
+            rank, self._summary_rank = self._summary_rank, None
         if kind.name == "exception" and "[rank" in text:  # PyTorch adds this prefix only when nothing caught it
             kind = KINDS["uncaught-exception"]
         own, prefix = _OWN_HOST.search(text[:300]), PREFIX.match(text)
@@ -125,18 +133,16 @@ class ErrorReader:
         if host := _SUMMARY_HOST.search(text):
             self._summary_host = host[1]
         elif self._summary_host and (found := _SUMMARY_RANK.search(text)):
-            self._job.host_of_rank[int(found[1])], self._summary_host = self._summary_host, None
+            self._summary_rank = int(found[1])
+            self._job.host_of_rank[self._summary_rank], self._summary_host = self._summary_host, None
             for seen in self._exits.get(file, ()):
                 if not seen.error.ranks and f"{found[2]} " in seen.error.text:
-                    seen.error.ranks = [int(found[1])]
+                    seen.error.ranks = [self._summary_rank]
 
     def _read_watchdog(self, rank: int, text: str, at: str) -> None:
-        if rank not in self._waits and len(self._waits) < _MOST:
-            if work := _WORK.search(text):
-                sequence, elements = (int(number) if number else None for number in (work[1], work[3]))
-                self._waits[rank] = Wait(rank, sequence, work[2], elements, int(work[4]) / 1000, at=at)
-            elif gloo := _GLOO_WAIT.search(text):
-                self._waits[rank] = Wait(rank, operation="a gloo collective", seconds=int(gloo[1]) / 1000, at=at)
+        known = self._waits.get(rank)
+        if not (known and known.operation) and len(self._waits) < _MOST and (wait := _wait(rank, text, at)):
+            self._waits[rank] = replace(wait, group=known and known.group)
         group = _GROUP.search(text)
         if group and group[1] != "0":
             if rank in self._waits and "watchdog" in text:
@@ -169,10 +175,20 @@ class ErrorReader:
                 first.ranks += error.ranks
         for error in errors.values():
             error.ranks = sorted(set(error.ranks))
-        job.versions = info.bare_versions()
+        job.versions, job.runs = info.bare_versions(), info.runs()
         job.errors, job.waits = list(errors.values()), list(self._waits.values())
         job.heard = sorted(heard.union(*(error.ranks for error in job.errors)))
         return job
+
+
+def _wait(rank: int, text: str, at: str) -> Wait | None:
+    if work := _WORK.search(text):
+        sequence, elements = (int(number) if number else None for number in (work[1], work[3]))
+        return Wait(rank, sequence, work[2], elements, int(work[4]) / 1000, at=at)
+    if gloo := _GLOO_WAIT.search(text):
+        return Wait(rank, operation="a gloo collective", seconds=int(gloo[1]) / 1000, at=at)
+    found = _AT_WORK.search(text)  # the line that names the call may be lost
+    return found and Wait(rank, int(found[1]), at=at)
 
 
 def _time(text: str) -> str | None:

@@ -3,12 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
 
 from nodecheck.node.facts.gpu import Gpus
 from nodecheck.node.facts.kernel import KernelLog
 from nodecheck.node.facts.system import System
 from nodecheck.readers.format import Line, Reading, reads
-from nodecheck.words import count, listed
+from nodecheck.words import count, duration, listed
 
 _CLOCK = r"\d\d:\d\d:\d\d"
 _ISO = rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}[\d.,:+Z-]{{0,16}}"
@@ -31,6 +33,12 @@ _DRIVER = re.compile(r"NVRM: loading NVIDIA UNIX .{0,60}? (\d{3}\.[\d.]{2,10}) "
 _BOOT = re.compile(r"Linux version |ACPI: |Freeing unused kernel|systemd\[1\]")  # a grep for the driver lacks these
 _MISMATCH = re.compile(r"interface version (\d[\d.]{2,12}) don.t match with driver version (\d{3}(?:\.\d{1,3}){1,2})")
 _GUEST = re.compile(r"Hypervisor detected: |Booting paravirtualized kernel on (?!bare)")
+
+_UPTIME = re.compile(r"\s*(?:<\d>)?\[ {0,9}(\d{1,9}\.\d{6})\]")
+_DATES = (
+    (re.compile(rf"\d{{4}}-\d\d-\d\dT{_CLOCK}"), "", "%Y-%m-%dT%H:%M:%S"),
+    (re.compile(rf"[A-Z][a-z]{{2}} +\d\d? {_CLOCK}"), "2000 ", "%Y %b %d %H:%M:%S"),  # any leap year will do
+)
 
 _MOST_NAMED = 5
 _EVENTS = {
@@ -76,7 +84,7 @@ def _kernel(lines: Sequence[Line], host: str | None) -> Iterator[Reading]:
     source = "Fabric Manager's log" if managers else "the kernel log"
     understood = f"{count(len(own), 'line')} of {source}" + (f", driver {drivers[-1]}" if drivers else "")
     if log.events:
-        understood += f": {_summary(log)}"
+        understood += f": {_summary(log)}{_age(log, own)}"
     guest = [System(guest=True)] if any(_GUEST.search(line.text) for line in own) else []
     yield Reading([log, *guest], understood, own[0], host)
 
@@ -88,6 +96,25 @@ def _summary(log: KernelLog) -> str:
         counts[_EVENTS.get(event.kind, event.kind.replace("-", " ")).format(event.code)] += event.count
     more = ["others"] if len(counts) > _MOST_NAMED else []
     return listed([*(f"{times:,} x {name}" for name, times in counts.most_common(_MOST_NAMED)), *more])
+
+
+def _age(log: KernelLog, lines: Sequence[Line]) -> str:
+    """Pasted events count whatever their age, so say where they are old."""
+    places = {event.at for event in log.events}
+    latest = next(line for line in reversed(lines) if line.at in places)
+    then, end = _seconds(latest.text), _seconds(lines[-1].text)
+    if then is None or end is None or not 3600 < end - then < 1e8:  # more: the two are stamped in different ways
+        return ""
+    return f", the last {duration(end - then)} before the log ends"
+
+
+def _seconds(text: str) -> float | None:
+    for pattern, year, form in _DATES:
+        if date := pattern.search(text[:80]):
+            with suppress(ValueError):
+                return datetime.strptime(f"{year}{date[0]}Z", f"{form}%z").timestamp()
+    uptime = _UPTIME.match(text)
+    return float(uptime[1]) if uptime else None
 
 
 def _is_stamped(text: str) -> bool:

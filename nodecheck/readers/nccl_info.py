@@ -130,6 +130,11 @@ class InfoReader:
     def bare_versions(self) -> dict[str, str]:
         return {version: at for (_, version, _), (at, _) in self._bare.items()}
 
+    def runs(self) -> int:
+        """Each start of a job gives a rank a new process."""
+        starts = Counter((host, gpu, member) for (host, _, gpu), member in self.communicators.items() if member[0] > 1)
+        return max(starts.values(), default=1)
+
     def _note_rank(self, process: Process, text: bytes) -> bytes:
         found = _COMMUNICATOR.search(text.decode(errors="replace"))
         if found and found[4]:
@@ -197,13 +202,15 @@ def _interpret(text: str, times: int, at: str, log: NcclLog, settings: Settings)
         if value is not None and name not in log.places:
             setattr(log, name, value)
             log.places[name] = at
+        elif value is not None and name in ("version", "network", "adapters") and value != getattr(log, name):
+            log.signs.setdefault(f"other-{name}", at)
 
     log.signs.update({name: at for name, sign in _SIGNS.items() if name not in log.signs and sign.search(text)})
     if text.startswith(" via "):
         _add_links(log, text.removeprefix(" via "), times, at)
     elif setting := _SETTING.match(text):
         if is_collected(setting[1]) and not settings.get(setting[1]):
-            settings.variables.append(Setting(setting[1], setting[2], at))
+            settings.variables.append(Setting(setting[1], setting[2], at, logged=True))
     elif communicator := _COMMUNICATOR.search(text):
         _add_communicator(log, communicator)
         log.completed += times * text.endswith("Init COMPLETE")

@@ -34,6 +34,8 @@ def understood(facts: dict[str, tuple[NcclLog, Settings]], job: JobErrors) -> st
     def parts() -> Iterator[str]:
         if ranks := max((log.ranks or 0 for log in logs.values()), default=0):
             yield count(ranks, "rank")
+        if job.runs > 1:
+            yield f"{job.runs} runs, judged as one"
         if named := [host for host in logs if host]:
             yield f"lines of {count(len(named), 'host')}"
         if versions := sorted({*job.versions, *(log.version for log in logs.values() if log.version)}):

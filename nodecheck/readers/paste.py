@@ -8,7 +8,7 @@ from nodecheck.catalogue import modules_of
 from nodecheck.errors import InputError
 from nodecheck.node.facts import Fact, HostFact
 from nodecheck.node.facts.collective import Collectives
-from nodecheck.node.facts.paste import Overflow
+from nodecheck.node.facts.paste import Overflow, Pasted
 from nodecheck.readers import nccl_log
 from nodecheck.readers.dirt import by_host, real_host
 from nodecheck.readers.format import Format, Reading
@@ -64,6 +64,9 @@ class Paste:
         runs = (case.cluster.get(Collectives) or Collectives()).runs
         named = [*(host for run in runs for host in run.hosts), *job.host_of_rank.values()]
         give_to_hosts(case, self._pieces, [*named, *(error.host for error in job.errors if error.host and has_log)])
+        places = {place for piece in self._pieces for place in (piece.file, piece.at) if place}
+        earlier = (case.cluster.get(Pasted) or Pasted()).stand_ins
+        case.cluster.add(Pasted([host for host in case.hosts if host in places or host in earlier]))
         job.host_of_rank = {rank: short_name(host, case.hosts) for rank, host in job.host_of_rank.items()}
         for error in job.errors:
             error.host = error.host and short_name(error.host, case.hosts)

@@ -6,11 +6,12 @@ hexadecimal digits, is new or has proved to matter. The rest never leave the C l
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress, count
+from itertools import compress, count, repeat
+from operator import is_
 
 from nodecheck.knowledge.error_kinds import Kind
 from nodecheck.readers.format import Format, Line
-from nodecheck.readers.job_errors import SUSPECT, ErrorReader, classify
+from nodecheck.readers.job_errors import GAVE_UP, SUSPECT, ErrorReader, classify
 from nodecheck.readers.nccl_info import INFO, InfoReader, is_telling
 from nodecheck.readers.stream import decoded
 from nodecheck.readers.windows import Windows
@@ -29,6 +30,9 @@ class _Use:
     error: Kind | None
     formats: tuple[Format, ...]
     triggered: int = 0
+
+
+_NEW = _Use(False, None, ())
 
 
 class Scan:
@@ -68,10 +72,10 @@ class Scan:
         shapes = block.translate(None, _DIGITS).split(b"\n")
         if self._shape_bytes > _MOST_SHAPE_BYTES:
             self._uses, self._shape_bytes = {}, 0
-        if new := set(shapes).difference(self._uses):
-            examples = dict(zip(shapes, lines, strict=True))
-            self._learn({shape: examples[shape] for shape in new})
-        uses = list(map(self._uses.__getitem__, shapes))
+        uses = list(map(self._uses.get, shapes, repeat(_NEW)))
+        if new := dict(compress(zip(shapes, lines, strict=True), map(is_, uses, repeat(_NEW)))):
+            self._learn(new)
+            uses = list(map(self._uses.__getitem__, shapes))
         self.windows.advance(lines, self._number)
         read_info, file = self._info.read, self.file
         for number, line, use in compress(zip(count(self._number), lines, uses), uses):
@@ -88,15 +92,19 @@ class Scan:
         self._shape_bytes += sum(map(len, examples)) + 100 * len(examples)
         self._uses.update(dict.fromkeys(examples))
         shapes, lines = list(examples), list(examples.values())
-        foreign = b"\n".join([line.partition(INFO)[0] for line in lines])  # NCCL's text can split a row of a table
+        whole = foreign = b"\n".join(lines)
+        of_nccl = list(_lines_with(b"NCCL ", whole))
+        if of_nccl:  # its text can split a row of a table
+            foreign = b"\n".join([line.partition(INFO)[0] for line in lines])
         vocabulary = b" ".join(set(foreign.split()))  # far shorter, and it rules out most triggers
         formats: dict[int, dict[str, Format]] = {}
         for trigger, word, each in self._triggers:
             for index in _lines_with(trigger, foreign) if word in vocabulary else ():
                 formats.setdefault(index, {})[each.name] = each
         suspects = {index for word in SUSPECT if word.split()[0] in vocabulary for index in _lines_with(word, foreign)}
+        suspects.update(index for index in of_nccl if GAVE_UP in lines[index])
         errors = {index: kind for index in suspects if (kind := classify(lines[index]))}
-        telling = {index for index in _lines_with(b"NCCL ", b"\n".join(lines)) if is_telling(lines[index])}
+        telling = {index for index in of_nccl if is_telling(lines[index])}
         self.is_log = self.is_log or bool(telling) or any(kind.name != "launcher-summary" for kind in errors.values())
         for index in {*formats, *errors, *telling}:
             use = _Use(index in telling, errors.get(index), tuple(formats.get(index, {}).values()))

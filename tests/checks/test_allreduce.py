@@ -155,7 +155,7 @@ def test_a_healthy_live_cluster_is_quiet():
 def test_a_live_cluster_at_33_gets_its_cause_and_its_cost(log, cause):
     report = measured(33, **log)
     assert problems(report) == [("fail", cause, ["gpu01", "gpu02"], None)]
-    assert "33 GB/s, 9% of the 368 expected" in report.problems[0].evidence[1]
+    assert "33 GB/s, 9% of the 368 expected" in report.problems[0].related[0]
     assert report.measurements[0].basis == "8 x 400 Gb/s / 8 x 92% = 368 GB/s"
 
 
@@ -172,3 +172,43 @@ def test_pasted_hardware_turns_the_warning_into_a_fail():
 
 def test_a_bare_table_of_too_many_ranks_to_count_is_judged():
     assert "if this is many hosts of 8 H100" in report_of("16GiB 59.97GBps 30.00GBps\n").problems[0].message
+
+
+def test_a_dip_on_the_way_up_is_a_change_of_algorithm():
+    assert report_of(table([100.0, 230.0, 140.0, 270.0, 350.0, 360.0, 365.0], largest=2048 * MIB), DGX).status == "pass"
+
+
+def test_hosts_that_nvlink_joins_are_judged_by_it():
+    rack = {"hosts": ["tray1", "tray2", "tray3", "tray4"], "gpus": 4, "gpu": "NVIDIA GB200"}
+    assert report_of(table(700, **rack)).measurements[0].expected == 679.5
+    assert report_of(table(180, **rack)).measurements[0].expected == 184
+
+
+def test_an_assumption_that_the_figure_disproves_is_dropped():
+    report = report_of(table(800, hosts=["gpu01", "gpu02", "gpu03"]))
+    assert report.measurements[0].expected is None
+    assert "not judged" in notes(report)
+
+
+def test_a_figure_over_pcie_is_said_not_to_be_judged():
+    assert "not judged: over PCIe" in notes(report_of(table(3, gpu="NVIDIA GeForce RTX 4090", **ONE)))
+
+
+def test_an_old_log_tells_the_hosts_and_rules_out_the_h100():
+    log = "".join(line for line in job(gpus=4, version="2.10.3").splitlines(True) if "nNodes" not in line)
+    assert "if this is 2 hosts of 4 A100" in report_of(log + "16GiB 7.00GBps 4.00GBps\n").problems[0].message
+
+
+def test_ports_that_linked_at_half_rate_set_the_ceiling():
+    """https://github.com/NVIDIA/nccl/issues/307"""
+    report = report_of(table(23, gpu=A100) + ibstatus(100, ["mlx5_0", "mlx5_1"]))
+    assert (report.status, report.measurements[0].basis) == ("pass", "2 x 100 Gb/s / 8 x 92% = 23 GB/s")
+    assert report_of(table(23, gpu=A100), Expected(nics=2, nic_gbps=200)).status != "pass"
+
+
+def test_a_guest_with_a_flat_topology_is_told_of_the_topology_file_and_not_to_turn_acs_off():
+    """https://github.com/NVIDIA/nccl/issues/949 and 1674"""
+    flat = topology("PHB").replace("NODE", "PHB").replace("SYS", "PHB")
+    report = report_of(table(27, gpu=A100) + flat, Expected(nics=2, nic_gbps=200))
+    assert "guest-topology-flat" in [finding.cause for finding in report.problems]
+    assert not any("ACS off" in finding.advice for finding in report.problems)

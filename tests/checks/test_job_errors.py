@@ -10,6 +10,7 @@ from tests.readers.writing import info, job, timeout, warning
 
 COMPLETION = "NET/IB : Got completion from peer 10.0.0.1<4711> with "
 GONE = "socketProgress: Connection closed by remote peer gpu02<4711>"
+RETRY = "[c10d] TCP client failed to connect/validate to host head:29500 - retrying (try=0): Connection reset by peer"
 
 WARNINGS = {
     "Bootstrap : no socket interface found": "nccl-interface-absent",
@@ -50,6 +51,18 @@ WARNINGS = {
     "Cuda failure 'uncorrectable ECC error encountered'": "cuda-error",
     "Cuda failure 'an illegal memory access was encountered'": "cuda-error",
     "Call to socket failed : Too many open files": "open-files-limit",
+    "Cuda failure 'named symbol not found'": "cuda-error",
+    "Cuda failure 35 'CUDA driver version is insufficient for CUDA runtime version'": "cuda-error",
+    "Cuda failure 'no CUDA-capable device is detected'": "cuda-not-starting",
+    "Cuda failure 101 'invalid device ordinal'": "cuda-error",
+    "Cuda failure 'CUDA-capable device(s) is/are busy or unavailable'": "cuda-error",
+    "Cuda failure 217 'peer access is not supported between these two devices'": "p2p-broken",
+    "Cuda failure 'operation not supported'": "cuda-error",
+    "Failed to open libnvidia-ml.so.1": "cuda-not-starting",
+    "nvmlDeviceGetHandleByPciBusId() failed: Not Found": "slurm-hides-gpus",
+    "Could not find real path of /sys/class/pci_bus/0000:18": "nccl-topology-unreadable",
+    "XML Import Channel : dev 3 not found.": "nccl-topology-unreadable",
+    "socketPollConnect poll() returned 1, no POLLOUT events": "job-connect-failed",
     GONE: "job-failed",
     "Something new": "nccl-warning",
 }
@@ -81,6 +94,17 @@ LINES = {
     "slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-12T10:00:00 DUE TO TIME LIMIT ***": "job-failed",
     "slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-12T10:00:00 DUE TO NODE FAILURE ***": "job-failed",
     "[rank3]: KeyError: 'labels'": "job-failed",
+    "Cuda failure 'API call is not supported in the installed CUDA driver'": "cuda-error",
+    "RuntimeError: NCCL Error 2: unhandled system error": "job-failed",
+    "RuntimeError: DDP expects same model across all ranks, but Rank 1 has 9 params": "nccl-ranks-disagree",
+    "OSError: [Errno 122] Disk quota exceeded: 'step-9.pt'": "disk-full",
+    "[c10d] The client socket has failed to connect to any network address of (head, 29500).": "rendezvous-failed",
+    RETRY: "rendezvous-failed",
+    "[ERROR] [launch.py:325:sigkill_handler] ['python', 'train.py'] exits with return code = -9": "job-out-of-memory",
+    "ProcessExitedException: process 3 terminated with signal SIGKILL": "job-out-of-memory",
+    "mpirun noticed that process rank 3 with PID 0 on node gpu01 exited on signal 11 (Segmentation": "job-failed",
+    "srun: error: gpu02: tasks 8-9: Killed": "job-out-of-memory",
+    "api.SignalException: Process 77 got signal: 1": "job-failed",
 }
 CAUSES = {**{warning("gpu02", text, rank=9): cause for text, cause in WARNINGS.items()}, **LINES}
 
@@ -150,7 +174,9 @@ def test_a_cuda_failure_in_nvls_points_to_fabric_manager():
 
 
 def test_an_exception_that_the_job_survived_is_no_failure():
-    assert judged(pasted(job() + "requests.exceptions.ConnectionError: retrying\nstep 2\n")).status == "pass"
+    report = judged(pasted(job() + "requests.exceptions.ConnectionError: retrying\nstep 2\n"))
+    assert report.status == "pass"
+    assert any(note.endswith("ConnectionError: retrying") for note in report.notes)
 
 
 def test_the_rank_that_does_not_report_is_the_one_that_did_not_arrive():
@@ -198,6 +224,9 @@ def test_a_start_that_never_finishes_is_no_pass():
         "INFO:torch.distributed.distributed_c10d:Waiting in store based barrier to initialize process group",
         "Batch size 64 failed with CUDA out of memory, trying 32",
         "I get no NCCL error here",
+        RETRY,
+        "  exitcode  : 0 (pid: 77)",
+        info("gpu01", "group.cc:64 -> 7 [Async thread]"),
         "The node 'gpu02_1_0' has failed to shutdown the rendezvous '7' due to RendezvousConnectionError.",
         warning("gpu01", "[Service thread] Accept failed Resource temporarily unavailable"),
     ],
@@ -221,3 +250,62 @@ def test_torchruns_summary_names_the_rank_that_was_killed():
 def test_the_absent_rank_of_a_gloo_job():
     text = "".join(f"[rank{rank}]: RuntimeError: Timed out waiting 12000ms for recv operation\n" for rank in (0, 1, 3))
     assert only(text).message == "rank 2 did not arrive at a gloo collective; ranks 0-1,3 waited 12 s"
+
+
+def test_torchruns_summary_alone_names_the_rank_that_was_killed():
+    finding = only("  host      : gpu02\n  rank      : 9 (local_rank: 1)\n  exitcode  : -9 (pid: 77)\n")
+    assert finding.message.startswith("rank 9 on gpu02: a rank was killed")
+
+
+def test_an_exit_status_of_one_sends_the_reader_to_the_traceback():
+    assert "traceback" in only("failed (exitcode: 1) local_rank: 1 (pid: 77) of binary: python\n").advice
+
+
+def test_nccls_own_backtrace_shows_that_a_warning_was_fatal():
+    finding = only(warning("gpu01", "Something new") + info("gpu01", "group.cc:64 -> 3 [Async thread]"))
+    assert (finding.status, finding.cause, finding.involved) == ("fail", "nccl-warning", ["gpu01"])
+
+
+def test_a_log_that_shows_only_the_start_is_no_pass():
+    assert only(info("gpu01", "NCCL version 2.22.3+cuda12.4")).cause == "paste-shows-too-little"
+
+
+@pytest.mark.parametrize("early", [RETRY + "\n", warning("gpu01", "Failed to open libnvidia-ml.so.1")])
+def test_a_warning_at_the_start_is_not_blamed_for_a_later_time_out(early):
+    assert only(early + job() + waiting(range(1, 16))).cause == "rank-absent"
+
+
+def test_a_rank_arrived_if_any_line_of_its_watchdog_says_so():
+    status = "[rank{0}]:[PG 1 Rank {0}] Exception detected by watchdog at work: 900, last enqueued NCCL work: 900\n"
+    finding = only(waiting([0, 1]) + status.format(0) + status.format(2) + timeout(3))
+    assert (finding.cause, finding.message[-23:]) == ("collective-timeout", "ranks 0-3 waited 10 min")
+
+
+def test_an_absence_that_rests_on_silence_says_so():
+    impact = only(waiting(range(1, 8))).impact
+    assert "checkpoint" in impact
+    assert "Only its silence" in impact
+
+
+def test_a_first_collective_that_never_ends_points_to_p2p():
+    assert "NCCL_P2P_DISABLE=1" in only(waiting(range(2), sequence=1)).advice
+
+
+def test_a_failed_connection_over_a_containers_interface_blames_it():
+    text = info("gpu01", "NET/Socket : Using [0]eth0:10.0.0.1<0> [1]veth12ab:fe80::1%veth12ab<0>")
+    finding = only(text + warning("gpu01", "Connect to fe80::2%veth12ab<4711> failed : Network is unreachable"))
+    assert finding.cause == "nccl-interface-unreachable"
+    assert "veth12ab" in finding.message
+
+
+def test_nccl_too_new_for_the_efa_stack():
+    """https://github.com/aws/aws-ofi-nccl/issues/584"""
+    error = warning("gpu02", "NET/OFI Unable to register memory (type = 2) for device 0. RC: -22", 9)
+    finding = only(job(version="2.19.3") + warning("gpu01", GONE) + error)
+    assert (finding.cause, finding.hosts) == ("rdma-registration-failed", ["gpu02"])
+    assert "FI_EFA_SET_CUDA_SYNC_MEMOPS=0" in finding.advice
+
+
+def test_an_exception_with_nothing_after_it_is_no_pass():
+    finding = only(info("gpu01", "Using network IB") + "KeyError: 'labels'\n")
+    assert (finding.status, finding.evidence) == ("warn", ["paste.txt:2: KeyError: 'labels'"])

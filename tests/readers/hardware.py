@@ -14,8 +14,8 @@ def fact(kind, text):
 
 
 def verdicts(case):
-    """`{("fail", "gpu-lost")}`"""
-    return {(finding.status, finding.cause) for finding in judged(case).problems}
+    """`{("fail", "gpu-lost")}`. That a paste shows too little is no verdict on it."""
+    return {(found.status, found.cause) for found in judged(case).problems if found.cause != "paste-shows-too-little"}
 
 
 def passes(case):

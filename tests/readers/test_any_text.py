@@ -19,6 +19,8 @@ DATA = Path(__file__).parents[1] / "data" / "h200"
 OWN = [
     job(gpus=2, first=["NCCL_IB_HCA set to mlx5_1"]) + table(33, gpus=2) + timeout(1) + timeout(2, 901),
     topology() + ibstatus(),
+    '{"args":["all_reduce_perf"],"nccl_version":22703,"ngpus":8,"devices":[{"hostname":"gpu01","device_info":"H100"}],'
+    '"results":[{"size":1073741824,"out_of_place":{"alg_bw":2.5,"bus_bw":4.5,"nwrong":0}}]}\n',
     "8x H100, two nodes, 8x400G\n512MiB 31.25GBps 16.67GBps\n1GiB 33.06GBps 17.63GBps\n busbw: 4.0 Gbps\n",
     warning("gpu01", "NET/IB : Got completion from peer 10.0.0.2<4711> with error 12, opcode 0, len 0, vendor err 129"),
     "#!/bin/bash\n#SBATCH --gpus-per-task=1\nexport NCCL_IB_DISABLE=1\nsrun torchrun --nnodes 2 train.py\n",

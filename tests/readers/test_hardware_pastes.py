@@ -150,4 +150,4 @@ def mangled(draw):
 @given(mangled())
 def test_no_mangled_paste_crashes_a_reader_or_a_check(text):
     case = case_or_none(text)
-    assert case is None or judged(case).status in ("pass", "warn", "fail")
+    assert case is None or "unknown" not in dict(verdicts(case))

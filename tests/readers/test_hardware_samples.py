@@ -41,7 +41,7 @@ def test_the_verdict_is_as_labelled_and_cites_its_line(public, label):
     assert report.status in STATUSES.get(label["status"], [label["status"]])
     assert not label["causes"] or label["causes"] == report.problems[0].cause
     for finding in report.problems:
-        assert any(f"{label['file']}:" in line for line in finding.evidence), finding
+        assert finding.status == "unknown" or any(f"{label['file']}:" in line for line in finding.evidence), finding
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import pytest
 
 from nodecheck.errors import InputError
 from nodecheck.node.facts.kernel import KernelLog
+from nodecheck.words import duration
 from tests.judging import judged, problems
 from tests.readers.hardware import DRIVER_LOADS, XID_79, dmesg, fact, passes, smi, verdicts
 from tests.readers.pasting import pasted
@@ -76,3 +77,20 @@ def test_fabric_manager_of_another_version_is_found():
 def test_a_programs_own_time_stamps_make_no_kernel_log():
     with pytest.raises(InputError):
         pasted("[1718000000.123456] [gpu01:77] nvidia-peermem is not loaded\n[12.5] pci scan done\n")
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        ("[  100.000000]", "[259300.000000]"),
+        ("[Mon Mar  2 10:00:00 2026]", "[Thu Mar  5 10:00:00 2026]"),
+        ("2026-03-02T10:00:00,000000+00:00", "2026-03-05T10:00:00,000000+00:00"),
+    ],
+)
+def test_an_old_event_is_said_to_be_old(stamps):
+    case = pasted(f"{stamps[0]} NVRM: Xid (PCI:0000:18:00): 119, pid=1, Timeout\n{stamps[1]} usb 1-1: new device\n")
+    assert f"the last {duration(3 * 86400)} before the log ends" in case.context[0]
+
+
+def test_a_line_that_is_cut_before_its_severity_is_no_failure():
+    assert judged(pasted("NVRM: Xid (PCI:0000:18:00): 145, RLW_RXPIPE Nonf")).status == "warn"

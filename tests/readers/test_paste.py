@@ -264,3 +264,34 @@ def test_after_a_flood_rare_lines_still_count_and_the_rest_is_no_pass():
     flood = "[1.0] NVRM: Xid (PCI:0000:38:00): 13, pid=1, Graphics SM Warp Exception\n" * 27_000
     report = judged(pasted(flood + "[2.0] NVRM: Xid (PCI:0000:91:00): 79, pid=1, GPU has fallen off the bus.\n"))
     assert {"gpu-lost", "paste-too-long"} <= {finding.cause for finding in report.problems}
+
+
+def test_a_file_that_stands_for_a_host_is_named_and_is_no_host():
+    report = judged(pasted(a_txt=FAST, b_txt=SLOW, c_txt=FAST))
+    (finding,) = report.problems
+    assert (report.hosts, finding.hosts, finding.involved) == ([], [], ["b.txt"])
+    assert "b.txt" not in finding.advice
+
+
+def test_a_file_that_is_named_twice_counts_once(tmp_path):
+    (tmp_path / "a.txt").write_text(table(365))
+    assert len(read(tmp_path / "a.txt", f"{tmp_path}/./a.txt").cluster.get(Collectives).runs) == 1
+
+
+def test_runs_that_differ_do_not_pass_as_one():
+    def again(log):
+        return log.replace(":40", ":50")
+
+    case = pasted(before_log=job(), after_log=again(job(adapters=["mlx5_0"])))
+    assert "2 runs, judged as one" in case.context[0]
+    assert "paste-mixes-runs" in [finding.cause for finding in judged(case).problems]
+    assert judged(pasted(before_log=job(), after_log=again(job()))).status == "pass"
+
+
+def test_a_whole_issue_gets_one_answer():
+    text = (
+        "### Slow all_reduce\n\nWe have two nodes of 8x H100. NCCL_IB_DISABLE=1 did not help.\n\n"
+        f"<details><summary>topology</summary>\n\n```\n{topology()}```\n</details>\n\n```shell\n$ ibstatus\n{FAST}```\n"
+        f"> Could you post the log?\n\nSure:\n```\n{job(gdr=False)}{table(120)}```\n- [x] I searched for errors\n"
+    )
+    assert problems(judged(pasted(text))) == [("fail", "nccl-no-gpudirect", ["gpu01", "gpu02"], None)]

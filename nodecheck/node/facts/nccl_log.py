@@ -80,5 +80,6 @@ class JobErrors(ClusterFact, key="job_errors"):
     enqueued: dict[int, int] = field(default_factory=dict)  # each rank's last collective, where the watchdog says
     versions: dict[str, str] = field(default_factory=dict)  # of NCCL, on lines that name no host: where first
     world: int | None = None
+    runs: int = 1  # times that the same ranks were started
     host_of_rank: dict[int, str] = field(default_factory=dict)
     heard: list[int] = field(default_factory=list)  # the ranks that the log has any line of

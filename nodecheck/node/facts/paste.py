@@ -1,10 +1,15 @@
-"""What could not be read of pasted files."""
+"""What pasted files leave open."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 from nodecheck.node.facts import ClusterFact
+
+
+@dataclass
+class Pasted(ClusterFact, key="pasted"):
+    stand_ins: list[str] = field(default_factory=list)  # files, or places in them, that go for a host with no name
 
 
 @dataclass
