@@ -20,7 +20,7 @@ from statistics import median
 import psutil
 from tabulate import tabulate
 
-from tests.jobs import advised, cpu_faults, on_one_cpu, python, rate, running, started
+from tests.jobs import FIRST_IN_LINE, advised, cpu_faults, on_one_cpu, python, rate, running, started
 
 SECONDS = 3
 MODEL = ("--device", "cuda", "--width", 4096, "--rows", 640)
@@ -66,14 +66,14 @@ def problems(report):
 def row(name, speed, report, share):
     (job,) = (host["seen"]["job"] for host in report["facts"]["hosts"].values())
     busy = "/".join(f"{gpu[key]:.0%}" for gpu in job["gpus"][:1] for key in ("busy", "memory_busy", "power"))
-    verdict = ", ".join(finding["cause"] for finding in problems(report)) or report["notes"][0].partition(".")[0]
+    verdict = ", ".join(finding["cause"] for finding in problems(report)) or report["tables"][0]["rows"][0][-1]
     return [name, speed and f"{speed:.1f}", busy, verdict, f"{share:.1%}"]
 
 
 def measured(command):
-    with running(command) as job:
+    with running([*FIRST_IN_LINE, *command], start_new_session=True) as job:
         rate(job)
-        report, share = watch()
+        report, share = watch() if "cuda" in command else watch("--pid", str(job.pid))  # a plain process is no rank
         return median(rate(job) for _ in range(5)), report, share  # the lines that it printed meanwhile
 
 

@@ -89,8 +89,8 @@ def _explained(runs: Runs, run: Run) -> float | None:
 def _diagnosis(runs: Runs, run: Run) -> tuple[str, list[str], list[str]]:
     """The cause, the likely reasons in order, and what to run next."""
     hosts = " --hosts hosts.txt" if scaling.spans_hosts(runs, run.gpus) else ""
-    watch = f"nodecheck job{hosts}    # while the job runs on {run.gpus} GPUs: names the bottleneck"
-    links = f"nodecheck run{hosts}    # on idle GPUs: measures the links"
+    watch = f"nodecheck job{hosts}  # while it runs on {run.gpus} GPUs: names the bottleneck"
+    links = f"nodecheck run{hosts}  # on idle GPUs: measures the links"
     share = _explained(runs, run)
     if share is not None and share >= 0.5:
         reason = "The job is communication-bound: the gradient all_reduce explains the added time."

@@ -22,7 +22,9 @@ def compare(old_path: str, new_path: str) -> Report:
     old, new = read_report(old_path), read_report(new_path)
     rates = _common_rates(old, new)
     fresh = list(_only_in(new, old))
-    report = new_report(new.hosts, [*fresh, *_slower(rates)])
+    failed = {host for found in fresh if found.status == "fail" for host in found.hosts + found.involved}
+    unexplained = [found for found in _slower(rates) if failed.isdisjoint(found.hosts + found.involved)]
+    report = new_report(new.hosts, [*fresh, *unexplained])
     report.command = "diff"
     report.context = [f"From {old_path} ({old.created}) to {new_path} ({new.created})"]
     changes = [*_host_changes(old, new), *_trait_changes(case_of(old, old_path), case_of(new, new_path))]
@@ -109,7 +111,8 @@ def _moves(rates: Rates) -> Iterator[list[str]]:
     """Every figure across hosts, and those of single hosts that moved."""
     for (what, hosts, unit), (was, now) in rates.items():
         if len(hosts) != 1 or abs(now / was - 1) >= NOISE:
-            yield [fold(hosts), what, f"{figure(was)} {unit}", f"{figure(now)} {unit}", f"{now / was - 1:+.0%}"]
+            change = f"{now / was - 1:+.0%}".replace("-0%", "+0%")
+            yield [fold(hosts), what, f"{figure(was)} {unit}", f"{figure(now)} {unit}", change]
 
 
 def _slower(rates: Rates) -> Iterator[Finding]:
@@ -119,7 +122,7 @@ def _slower(rates: Rates) -> Iterator[Finding]:
                 "slower-than-before",
                 f"{what} fell from {figure(was)} to {figure(now)} {unit}",
                 impact=f"{1 - now / was:.0%} less than in the old report",
-                advice="Undo the changes listed here, one at a time, and measure again.",
+                advice="Measure again. If it stays low, undo what changed since the old report, one thing at a time.",
                 hosts=hosts if len(hosts) == 1 else (),
                 involved=hosts if len(hosts) > 1 else (),
             )

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial, wraps
+from functools import WRAPPER_ASSIGNMENTS, partial, wraps
 from importlib import import_module, metadata
 from pathlib import Path
 from types import ModuleType
@@ -45,13 +45,14 @@ def _add(catalogue: Catalogue, name: str, load: Callable[[], ModuleType]) -> Non
         module = load()
         for key, kind in known_facts.items():
             if FACT_TYPES[key].__module__ != kind.__module__:
-                raise ValueError(f"the fact key {key!r} is taken")
+                raise InputError(f"the fact key {key!r} is taken")
         plugin = _contents(module, catalogue)
     except (Exception, SystemExit) as error:
         FACT_TYPES.update(known_facts)
+        why = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         broken = unknown(
             "plugin-broken",
-            f"the plugin {name} did not load: {type(error).__name__}: {error}",
+            f"the plugin {name} did not load: {why}",
             subject=name,
             impact="its checks did not run",
             advice="Correct the plugin, or take it out of --plugin, the settings or the environment.",
@@ -67,7 +68,7 @@ def _add(catalogue: Catalogue, name: str, load: Callable[[], ModuleType]) -> Non
 def _guarded(check: Check) -> Check:
     """No type checker has seen a plugin, and a `subject=3` would spoil the saved report. Make that its own crash."""
 
-    @wraps(check.function)
+    @wraps(check.function, assigned=(*WRAPPER_ASSIGNMENTS, "__kwdefaults__"))
     def guarded(*facts: Any, **thresholds: Any) -> Findings:
         said = check.function(*facts, **thresholds)
         if not isinstance(said, Iterable):
@@ -75,7 +76,6 @@ def _guarded(check: Check) -> Check:
         for item in said:
             yield msgspec.convert(msgspec.to_builtins(item), type(item))
 
-    guarded.__kwdefaults__ = check.thresholds
     return dataclasses.replace(check, function=guarded)
 
 
@@ -83,7 +83,7 @@ def _contents(module: ModuleType, catalogue: Catalogue) -> Catalogue:
     plugin = Catalogue()
     plugin.add(module)
     if not plugin.checks:
-        raise ValueError("it defines no @check")
+        raise InputError("it defines no @check")
     path = Path(module.__file__ or "")
     taken = {check.name for check in catalogue.checks}
     for check in plugin.checks:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import msgspec
 
@@ -135,14 +135,15 @@ def _thresholds(file: SettingsFile, catalogue: Catalogue) -> dict[str, dict[str,
             tables |= {f"{name}.{topic}": inner for topic, inner in table.items()}
         else:
             tables[name] = table
-    defaults = {check.name: check.thresholds for check in catalogue.checks}
+    checks = {check.name: check for check in catalogue.checks}
     if not catalogue.broken_plugins:  # else the name may be the broken plugin's
-        file.require_known("check", tables, defaults)
-    thresholds = {name: _snake(table) for name, table in tables.items() if name in defaults}
+        file.require_known("check", tables, checks)
+    thresholds = {name: _snake(table) for name, table in tables.items() if name in checks}
     for name, table in thresholds.items():
-        file.require_known(f"threshold of {name}", table, defaults[name])
+        defaults, hints = checks[name].thresholds, get_type_hints(checks[name].function)
+        file.require_known(f"threshold of {name}", table, defaults)
         for key, value in table.items():
-            table[key] = file.convert(key, value, type(defaults[name][key]))
+            table[key] = file.convert(key, value, hints.get(key, type(defaults[key])))
             if isinstance(table[key], float) and math.isnan(table[key]):  # no value is ever past it
                 raise file.error(key, f"{key} must be a number")
     return thresholds

@@ -64,3 +64,13 @@ def test_bandwidth(old, tmp_path, now, status):
         (tmp_path / name).write_text(json.dumps({**json.loads(old.read_text()), "measurements": [measured]}))
     report = as_json("diff", tmp_path / "a.json", tmp_path / "b.json")
     assert (report["status"], rows(report, "Measured")[0][2:4]) == (status, ["365 GB/s", f"{now} GB/s"])
+
+
+def test_a_fall_that_a_new_fault_explains_is_no_second_finding(old, tmp_path):
+    machines = two_hosts()
+    network.set_down(machines[1], "mlx5_4")
+    for name, path, value in (("a.json", old, 365), ("b.json", saved(probed(*machines), tmp_path / "new.json"), 180)):
+        measured = {"name": "all_reduce", "hosts": ["gpu01", "gpu02"], "value": value, "unit": "GB/s"}
+        (tmp_path / name).write_text(json.dumps({**json.loads(path.read_text()), "measurements": [measured]}))
+    report = as_json("diff", tmp_path / "a.json", tmp_path / "b.json")
+    assert ([found["status"] for found in report["findings"]], rows(report, "Measured")[0][4]) == (["fail"], "-51%")

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+import nodecheck
 from tests.running import ROOT, as_json, invoke, saved, spawn
 from tests.synthetic import probed, servers
 
@@ -65,8 +66,14 @@ def test_a_plugin_judges_built_in_facts(tmp_path):
     assert [status for status, _ in results(judged, "gpu.site-vbios")] == ["warn"]
 
 
+def test_a_threshold_has_the_type_of_its_annotation(tmp_path):
+    plugin = changed(tmp_path, "float = 100.0", "float | None = None")
+    (config := tmp_path / "site.toml").write_text('[thresholds."host.scratch"]\nmin_free_gb = 0.001')
+    assert results(as_json(*ONLY, "--plugin", plugin, "--env", "SCRATCH=/", "--config", config))[0][0] == "pass"
+
+
 def test_a_file_with_a_probe_may_import_any_public_name(tmp_path):
-    plugin = changed(tmp_path, "import Findings,", "import Gpus, Rdma, Report, Findings,")
+    plugin = changed(tmp_path, "import Findings,", f"import {', '.join(nodecheck.__all__)},")
     assert results(as_json(*ONLY, "--plugin", plugin, "--env", "SCRATCH=/no")) == [("fail", "/no is not there")]
 
 

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import pytest
 
 from tests.cluster import NODECHECK, Run, wait_until
-from tests.jobs import advised, cpu_faults, rate, running, torchrun
+from tests.jobs import FIRST_IN_LINE, advised, cpu_faults, rate, running, torchrun
 
 pytestmark = [
     pytest.mark.alone,
@@ -17,9 +17,6 @@ pytestmark = [
 ]
 
 WATCH = ("job", "--seconds", "1.2", "--format", "json")
-# So that a busy machine does not starve the job. The kernel weighs whole sessions first, and each job has its own.
-FAVOUR = 'echo -15 2>/dev/null >/proc/self/autogroup; exec nice -n -15 "$@"'
-FIRST_IN_LINE = ["sh", "-c", FAVOUR, "sh"] if os.geteuid() == 0 else []
 LIGHT = ("--sample-ms", 0.1, "--step-ms", 24)
 
 

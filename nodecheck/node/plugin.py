@@ -15,12 +15,11 @@ def _inert(*_: Any, **__: Any) -> Any:
     return _inert
 
 
-def _any_public_name(name: str) -> Any:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    return _inert
-
-
 def run_plugin_probe(module: str, name: str, job_env: list[dict[str, Any]]) -> Any:
-    vars(sys.modules["nodecheck"]).update(HostFact=HostFact, Machine=Machine, probe=probe, __getattr__=_any_public_name)
+    package = vars(sys.modules["nodecheck"])
+    package.update(dict.fromkeys(("Findings", "check", "fail", "ok", "skip", "unknown", "warn", "run"), _inert))
+    package.update(
+        dict.fromkeys(("Finding", "Measurement", "Report", "InputError", "diagnose", "Gpus", "Rdma"), _inert)
+    )
+    package.update(HostFact=HostFact, Machine=Machine, probe=probe)
     return run_probe(module, name, job_env)
