@@ -67,7 +67,7 @@ def finished(collectives: Collectives, job: JobErrors | None) -> Findings:
     if empty and not (job and job.errors):
         yield warn(
             "benchmark-too-short",
-            "the benchmark lists its GPUs and then prints no result: it hung, or the paste ends early",
+            "the benchmark starts and then prints no result: it hung, or the paste ends early",
             advice="If it hung, try it with NCCL_P2P_DISABLE=1. If that runs, the cause is PCIe ACS or the IOMMU.\n"
             f"nodecheck run -w {HOSTS} makes this and other trials, each under a time limit.",
             evidence=[empty[0].at],

@@ -96,7 +96,7 @@ _TCP_FIXES = {
     "no-ib-device": "`ibv_devinfo` must list active ports where the job runs, and NCCL_IB_HCA must match them.\n"
     "A container needs: --device /dev/infiniband --cap-add IPC_LOCK --ulimit memlock=-1",
 }
-_TCP_FIX = "unset NCCL_IB_DISABLE NCCL_NET\nOn AWS, install aws-ofi-nccl."
+_TCP_FIX = "unset NCCL_IB_DISABLE NCCL_NET\nOn AWS, install aws-ofi-nccl, and see that `fi_info -p efa` works."
 
 
 def _adapters(log: NcclLog, hardware: Hardware) -> Iterator[Finding]:

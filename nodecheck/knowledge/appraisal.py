@@ -79,7 +79,7 @@ def appraise(run: Run, inventory: Inventory, logs: Mapping[str, NcclLog | None])
 def _nodes_in(log: NcclLog | None) -> int | None:
     """Older versions do not say it. A host's ranks tell, if none is missing from its log."""
     if log is None or log.nodes or not log.ranks:
-        return log and log.nodes
+        return log.nodes if log else None
     local = len(log.local_ranks)
     whole = local in (4, 8) and log.ranks % local == 0 and log.local_ranks[-1] - log.local_ranks[0] == local - 1
     return log.ranks // local if whole else None
@@ -131,7 +131,9 @@ def _usual(found: Appraisal) -> Iterator[Hardware]:
     if found.nodes != 1 and known.nics == 0:
         return
     models = (
-        [known.model] if known.model else list(map(model_of, _likely_gpus(found.run.version or (log and log.version))))
+        [known.model]
+        if known.model
+        else list(map(model_of, _likely_gpus(found.run.version or (log.version if log else None))))
     )
     for model in filter(None, models):
         efa = log is not None and "efa" in log.signs

@@ -72,8 +72,10 @@ _KINDS = (
     Kind(
         "efa-absent",
         Role.HARMLESS,
-        r"NET/OFI (?:Only EFA provider|aws-ofi-nccl initialization failed|No eligible providers|Failed to initialize)",
-        meaning="The `NET/OFI` warnings are harmless on an instance without EFA: the plugin found none.",
+        r"NET/OFI (?:Only EFA provider|aws-ofi-nccl initialization failed|No eligible providers|Failed to initialize"
+        r"|OFI fi_getinfo\(\) call failed)",
+        meaning="The `NET/OFI` warnings say that the plugin found no EFA, which is harmless on an instance without it. "
+        "On one with it, `fi_info -p efa` must work where the job runs: a container needs /dev/infiniband.",
     ),
     Kind(
         "client-reregister",
@@ -271,10 +273,33 @@ _KINDS = (
     Kind(
         "completion-other",
         Role.PEER,
-        r"Got completion|NET/OFI Request \S+ completed with error",
+        r"Got completion",
         "rdma-transfer-failed",
         "an RDMA transfer failed",
         f"Read the kernel logs of both ends. Then: {_RUN}",
+    ),
+    Kind(
+        "ofi-transfer",
+        Role.PEER,
+        r"NET/OFI Request \S+ completed with error",
+        "rdma-transfer-failed",
+        "a libfabric transfer failed. At the start on EFA, suspect the security group; later, a link or the peer",
+        "The security group must allow all traffic from and to itself. Else read the peer's log and kernel log.",
+    ),
+    Kind(
+        "ofi-setup",
+        Role.ROOT,
+        r"WARN NET/OFI (?:Couldn't (?:open|allocate|enable|bind)|Creating new endpoint .{0,60}failed)",
+        "nccl-network-unavailable",
+        "the libfabric plugin found an adapter and could not set it up",
+        "Match the versions of libfabric, aws-ofi-nccl and the driver, and check `ulimit -l`. FI_LOG_LEVEL=warn "
+        "says more.",
+    ),
+    Kind(
+        "driver-completion",
+        Role.ECHO,
+        r"mlx5: \S+ got completion with error",
+        meaning="an RDMA transfer failed",
     ),
     Kind(
         "access-violation",
@@ -616,6 +641,7 @@ _KINDS = (
         r"(?:failed \(exitcode: |exitcode +: |exits with return code = )-?[1-9]|srun: error: \S+ tasks? \d"
         r"|exited on signal \d|SignalException: ",
     ),
+    Kind("ray-worker", Role.ECHO, r"Worker exit type: SYSTEM_ERROR", meaning="a Ray worker died"),
     Kind(
         "peer-gone",
         Role.ECHO,

@@ -22,6 +22,7 @@ PREFIX = re.compile(
     r"|\[\d{1,5}\](?: |$)"  # Intel MPI and MPICH
     r"|\[pod/[\w./-]{1,300}\] "
     r"|\(\w{1,60} pid=\d{1,9}(?:, ip=[\d.]{1,15})?\) "  # Ray and vLLM
+    r"|ERROR \d\d-\d\d [\d:]{8} \[?[\w./]{1,80}:\d{1,6}\] "  # vLLM's logger
     r"|\d{4}-\d\d-\d\dT[\d:.]{8,18}Z (?!\S{1,80} kernel:)"  # docker and kubectl logs --timestamps
     r")"
 )

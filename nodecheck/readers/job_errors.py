@@ -142,7 +142,7 @@ class ErrorReader:
     def _read_watchdog(self, rank: int, text: str, at: str) -> None:
         known = self._waits.get(rank)
         if not (known and known.operation) and len(self._waits) < _MOST and (wait := _wait(rank, text, at)):
-            self._waits[rank] = replace(wait, group=known and known.group)
+            self._waits[rank] = replace(wait, group=known.group if known else None)
         group = _GROUP.search(text)
         if group and group[1] != "0":
             if rank in self._waits and "watchdog" in text:

@@ -33,6 +33,7 @@ _PROGRAM = re.compile(
     r"(all_?reduce|all_?gather|reduce_?scatter|alltoallv?|sendrecv|broadcast|hypercube|reduce|gather|scatter)(_perf)?"
 )
 _VERSION = re.compile(r"nccl-library=(\d)(\d\d)(\d\d)")
+_HEAD = re.compile(r"[#\s]{0,200}out-of-place\s{1,80}in-place")
 _CHECKED = re.compile(r"Out of bounds values\s*:\s*(\d)")
 _AVERAGE = re.compile(rf"Avg bus bandwidth\s*:\s*(?!N)({_NUMBER})")
 _SPELLINGS = {"allreduce": "all_reduce", "allgather": "all_gather", "reducescatter": "reduce_scatter"}
@@ -90,12 +91,13 @@ class _Table:
     run: Run
     devices: dict[int, _Device] = field(default_factory=dict)
     rows: list[_Row] = field(default_factory=list)
+    headed: bool = False
     ended: bool = False
 
 
 @reads("nccl-tests output", triggers=["nThread", " Pid ", "out-of-place", "bus bandwidth", "float", "half", "double"])
 def nccl_tests(lines: Sequence[Line]) -> Iterator[Reading]:
-    tables = [table for table in _tables(lines) if table.rows or table.devices]
+    tables = [table for table in _tables(lines) if table.rows or table.devices or table.headed]
     yield from readings([(_finished(table), table.start, _missing(table)) for table in tables], lines)
 
 
@@ -127,6 +129,8 @@ def _tables(lines: Sequence[Line]) -> Iterator[_Table]:
         elif device := _DEVICE.search(text):
             rank, group, host, index, bus, gpu = device.groups()
             table.devices[int(rank)] = _Device(group, host, (index, bus), " ".join(gpu.split()))
+        elif _HEAD.fullmatch(text):
+            table.headed = True
         elif checked := _CHECKED.search(text):
             run.failed, table.ended = checked[1] != "0", True
         elif average := _AVERAGE.search(text):

@@ -98,7 +98,7 @@ class Paste:
 
     def _refusal(self) -> str:
         if all(scan.is_empty for scan in self._scans):
-            return f"{_files(list(self._scans))}: empty"
+            return f"nothing to read in {_files(list(self._scans))}: it is empty"
         losses = dict.fromkeys(loss for stream in self._scans.values() for loss in stream.losses)
         kinds = sorted([nccl_log.NAME, *(each.name for each in formats())], key=str.lower)
         return "\n  ".join(

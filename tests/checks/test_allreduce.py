@@ -90,8 +90,9 @@ def test_a_short_run_that_is_flat_is_judged():
     assert report_of(table([4.7, 4.8, 4.8], largest=128 * MIB), DGX).status == "fail"
 
 
-def test_a_header_with_no_rows_is_no_pass():
-    header = "".join(line for line in table(365).splitlines(keepends=True)[:22])
+@pytest.mark.parametrize("lost", [0, 20])
+def test_a_header_with_no_rows_is_no_pass(lost):
+    header = "".join(line for line in table(365).splitlines(keepends=True)[lost:22])
     assert problems(report_of(header)) == [("warn", "benchmark-too-short", [], None)]
 
 

@@ -63,6 +63,8 @@ WARNINGS = {
     "Could not find real path of /sys/class/pci_bus/0000:18": "nccl-topology-unreadable",
     "XML Import Channel : dev 3 not found.": "nccl-topology-unreadable",
     "socketPollConnect poll() returned 1, no POLLOUT events": "job-connect-failed",
+    "NET/OFI Couldn't open AV. RC: -22": "nccl-network-unavailable",
+    "NET/OFI Request 0x7f01 completed with error. RC: 20.": "rdma-transfer-failed",
     GONE: "job-failed",
     "Something new": "nccl-warning",
 }
@@ -100,6 +102,8 @@ LINES = {
     "OSError: [Errno 122] Disk quota exceeded: 'step-9.pt'": "disk-full",
     "[c10d] The client socket has failed to connect to any network address of (head, 29500).": "rendezvous-failed",
     RETRY: "rendezvous-failed",
+    "mlx5: gpu01: got completion with error:": "job-failed",
+    "(raylet) A worker died. Worker exit type: SYSTEM_ERROR": "job-failed",
     "[ERROR] [launch.py:325:sigkill_handler] ['python', 'train.py'] exits with return code = -9": "job-out-of-memory",
     "ProcessExitedException: process 3 terminated with signal SIGKILL": "job-out-of-memory",
     "mpirun noticed that process rank 3 with PID 0 on node gpu01 exited on signal 11 (Segmentation": "job-failed",
@@ -225,6 +229,7 @@ def test_a_start_that_never_finishes_is_no_pass():
         "Batch size 64 failed with CUDA out of memory, trying 32",
         "I get no NCCL error here",
         RETRY,
+        warning("gpu01", "NET/OFI OFI fi_getinfo() call failed: No data available"),
         "  exitcode  : 0 (pid: 77)",
         info("gpu01", "group.cc:64 -> 7 [Async thread]"),
         "The node 'gpu02_1_0' has failed to shutdown the rendezvous '7' due to RendezvousConnectionError.",
@@ -309,3 +314,8 @@ def test_nccl_too_new_for_the_efa_stack():
 def test_an_exception_with_nothing_after_it_is_no_pass():
     finding = only(info("gpu01", "Using network IB") + "KeyError: 'labels'\n")
     assert (finding.status, finding.evidence) == ("warn", ["paste.txt:2: KeyError: 'labels'"])
+
+
+def test_an_exception_behind_a_loggers_prefix_is_found():
+    text = "(Worker pid=77) ERROR 03-12 10:00:00 [worker.py:148] KeyError: 'labels'\n" + warning("gpu01", GONE)
+    assert only(text).evidence == ["paste.txt:1: KeyError: 'labels'"]
