@@ -40,6 +40,9 @@ def adapters(
     if rdma_switch(settings) or (rails and is_efa(rails[0])) or not (is_fabric(rails) or spans_hosts(networks)):
         yield skip("NCCL will not use InfiniBand or RoCE")
         return
+    if settings and rails and not setting and not stray_ports(rdma, settings):
+        yield ok()
+        return
     right = assign(_HCA, hca_list(rail_ports(rdma)), settings)  # with those that are down for now
     matched = {port.name for port in matched_ports(rdma, settings)}
     left_out = [port for port in rails if port.name not in matched]

@@ -111,7 +111,6 @@ def _evenness(hosts: list[str], rows: list[tuple[Place, Gpu]]) -> Findings:
             "GPUs without NVLink, as most PCIe cards are, talk over PCIe: that is normal, and far slower. "
             "On an SXM board it means that NVLink is down."
         )
-        yield ok("No GPU has NVLink", hosts=hosts)
         return
     if len(rows) < 8 and (model := model_of(rows[0][1].name)) and model.name == "V100":
         yield skip("a part of a V100 board is uneven by design", hosts=hosts)

@@ -83,8 +83,9 @@ def link(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None) 
         subject, advice = subjects_of(dead, None), "Drain the host and power-cycle it."
         yield fail("gpu-lost", f"{subject} fell off the PCI bus", subject=subject, advice=advice)
     below = [device for device in pci.devices if device.width != device.max_width or device.speed != device.max_speed]
-    if below:
-        yield from _degraded(below, pci, gpus, rdma if pci.whole else None, guest=bool(system and system.guest))
+    # The upper end of a link tells the same as the lower.
+    if lower_ends := [device for device in below if device.upstream or device.carries_jobs]:
+        yield from _degraded(lower_ends, pci, gpus, rdma if pci.whole else None, guest=bool(system and system.guest))
     if not pci.whole:
         yield from _of_a_paste(below)
     yield ok() if any(device.width and device.carries_jobs for device in pci.devices) else skip(_NOTHING)
@@ -107,8 +108,6 @@ def _degraded(below: list[PciDevice], pci: Pci, gpus: Gpus | None, rdma: Rdma | 
     tree = Tree(pci)
 
     def shortfall(device: PciDevice) -> tuple[Link, Link] | None:
-        if not (device.upstream or device.carries_jobs):  # the upper end of a link tells the same
-            return None
         found, best = link_of(device.speed, device.width), _best(device, tree, guest)
         if found and best and device.kind == "gpu":
             gpu = gpu_at(device.address, gpus)

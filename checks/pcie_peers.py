@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from nodecheck.checking import Findings, check, finding, ok, skip, warn
+from nodecheck.knowledge.census import cards_of
 from nodecheck.knowledge.gpu_findings import does
 from nodecheck.knowledge.gpus import is_superchip
 from nodecheck.knowledge.layout import behind, subjects_of
@@ -98,7 +99,7 @@ def _redirects(bridges: list[PciDevice], pci: Pci, gpus: Gpus | None) -> Finding
 @check("pcie.iommu", causes=["iommu-on"], explained_by=["iommu-on", "acs-on"])
 def iommu(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None) -> Findings:
     """The IOMMU does not translate the addresses of GPUs that talk to peers."""
-    cards = [device for device in pci.devices if device.kind == "gpu" and device.iommu]
+    cards = [card for card in cards_of(pci) if card.iommu]
     translated = [card for card in cards if card.iommu == "translated"]
     if reason := _exempt(gpus, rdma, system):
         yield skip(reason)

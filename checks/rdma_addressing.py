@@ -35,7 +35,8 @@ def link_layer(rdma: Rdma, settings: Settings | None) -> Findings:
     if not rails:
         yield skip("NCCL uses no InfiniBand or RoCE port")
         return
-    layer = Counter(port.link_layer for port in rails).most_common(1)[0][0]
+    layers = [port.link_layer for port in rails]
+    layer = max(dict.fromkeys(layers), key=layers.count)
     right = [port for port in rails if port.link_layer == layer]
     if odd := [port for port in rails if port.link_layer != layer]:
         yield fail(

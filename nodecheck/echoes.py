@@ -52,7 +52,7 @@ class _Roots:
     def _standing(self, echo: Finding, host: str, causes: Sequence[str]) -> Iterator[Finding]:
         for cause in causes:
             # A paste that names no host is taken to be of the hosts in the log beside it.
-            for root in self._by_cause.get((cause, host)) or self._by_cause.get((cause, UNNAMED), ()):
+            for root in self._by_cause.get((cause, host)) or self._by_cause.get((cause, UNNAMED)) or []:
                 root = self._last_of(root, host)
                 if root.check != echo.check and SEVERITY[root.status] >= SEVERITY[echo.status]:
                     yield root

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from nodecheck.knowledge.gpus import model_of
+from nodecheck.knowledge.memo import once_a_fact
 from nodecheck.node.facts.gpu import Gpu, Gpus
 from nodecheck.node.facts.kernel import KernelEvent, KernelLog
 from nodecheck.node.facts.pci import Pci, PciDevice
@@ -21,10 +22,17 @@ class Census:
     reserved: int = 0  # bound to vfio
 
 
+@once_a_fact
+def cards_of(pci: Pci) -> list[PciDevice]:
+    return [device for device in pci.devices if device.kind == "gpu"]
+
+
 def census_of(gpus: Gpus, pci: Pci | None, log: KernelLog | None = None) -> Census:
-    cards = [device for device in pci.devices if device.kind == "gpu"] if pci else []
+    cards = cards_of(pci) if pci else []
     answering = {gpu.bus_id for gpu in gpus.devices}
     absent = [card for card in cards if card.address not in answering]
+    if not (absent or gpus.lost or (log and log.events)):
+        return Census(on_bus=len(cards))
     census = Census(reserved=sum(card.driver in _RESERVING_DRIVERS for card in absent))
     census.on_bus = len(cards) - census.reserved
     lost = {event.address: loss(event) for event in log.events if loss(event)} if log else {}
@@ -51,7 +59,7 @@ def loss(event: KernelEvent) -> str | None:
 def _fate(card: PciDevice, gpus: Gpus, working: set[int | None]) -> str | None:
     if card.responds is False:
         return OFF_BUS
-    if not gpus.probed or gpus.error:
+    if not gpus.probed or gpus.error or not all(gpu.bus_id for gpu in gpus.devices):
         return None
     if card.driver == "nvidia":
         return _NO_START if card.address in (gpus.usable or ()) else None
@@ -76,7 +84,7 @@ def _with_indices(fates: dict[str | None, str], gpus: Gpus) -> list[tuple[Gpu, s
 def left_out(gpus: Gpus, pci: Pci) -> list[PciDevice]:
     """The few cards of a pasted bus that a whole listing of the driver's lacks. A job's share of a host lacks many."""
     listed = {gpu.bus_id for gpu in gpus.devices}
-    cards = [card for card in pci.devices if card.kind == "gpu" and card.driver not in _RESERVING_DRIVERS]
+    cards = [card for card in cards_of(pci) if card.driver not in _RESERVING_DRIVERS]
     models = {card.device for card in cards if card.address in listed}
     absent = [card for card in cards if card.address not in listed and card.device in models]
     return absent if gpus.attached == len(listed) > len(absent) else []
@@ -88,8 +96,10 @@ def short_board(gpus: Gpus, pci: Pci) -> tuple[int, int] | None:
     model = model_of(first.name)
     if not model or model.nvlink != "board":
         return None
-    models = {device.address: device.device for device in pci.devices if device.kind == "gpu"}
-    found = list(models.values()).count(models.get(first.bus_id))
+    models = {device.address: device.device for device in cards_of(pci)}
+    if None in models.values() or any(gpu.bus_id not in models for gpu in gpus.devices):
+        return None  # a file that could not be read is no missing GPU
+    found = list(models.values()).count(models[first.bus_id])
     # A guest may be given part of a board, but not all of it save one.
     whole = found % 8 and first.virtualization == "none" and any(device.kind == "nvswitch" for device in pci.devices)
     if whole or found % 8 == 7:

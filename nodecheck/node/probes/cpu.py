@@ -54,7 +54,7 @@ def _nodes(machine: Machine) -> list[NumaNode]:
     nodes = []
     for id in sorted(int(name[4:]) for name in machine.names(_NODES) if re.fullmatch(r"node\d+", name)):
         total = re.search(r"MemTotal:\s*(\d+)", machine.read(f"{_NODES}/node{id}/meminfo") or "")
-        cpus = machine.read(f"{_NODES}/node{id}/cpulist") or ""
+        cpus = id_list(id_set(machine.read(f"{_NODES}/node{id}/cpulist")))
         nodes.append(NumaNode(id, cpus, int(total[1]) * 1024 if total else None))
     return nodes
 

@@ -82,6 +82,7 @@ def _port(machine: Machine, device: str, number: int) -> Port:
     rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec(?: \((\d+)X)?", machine.read(folder + "/rate") or "")
     function = os.path.basename(machine.resolve(adapter + "/device") or "")
     guid = (machine.read(adapter + "/sys_image_guid") or "").replace(":", "")
+    layer = machine.read(folder + "/link_layer")
     software = "/devices/virtual/" in (machine.resolve(adapter) or "") or machine.exists(adapter + "/parent")
     port = Port(
         device,
@@ -90,7 +91,7 @@ def _port(machine: Machine, device: str, number: int) -> Port:
         physical=_label(machine.read(folder + "/phys_state")),
         gbps=float(rate[1]) or None if rate else None,
         lanes=int(rate[2]) if rate and rate[2] else None,
-        link_layer=machine.read(folder + "/link_layer") or None,
+        link_layer=layer if layer in ("InfiniBand", "Ethernet", "Unknown") else None,
         sm_lid=machine.read_int(folder + "/sm_lid", 16),
         model=machine.read(adapter + "/hca_type") or None,
         firmware=machine.read(adapter + "/fw_ver") or None,
@@ -110,7 +111,8 @@ def _port(machine: Machine, device: str, number: int) -> Port:
 
 def _label(text: str | None) -> str | None:
     """The word of `4: ACTIVE`."""
-    return text.rpartition(": ")[2] if text else None
+    match = re.fullmatch(r"\d+: ([\w ]+)", text or "")
+    return match[1] if match else None
 
 
 def _add_roce(machine: Machine, port: Port) -> None:

@@ -97,7 +97,8 @@ def _container(machine: Machine) -> str | None:
 
 def _may_lock_all(machine: Machine) -> bool:
     """The capability counts only outside user namespaces, in which rootless containers run."""
-    capabilities = int(fields_of(machine.read(machine.process + "/status")).get("CapEff", "0"), 16)
+    found = re.search(r"CapEff:\s*([0-9a-f]+)", machine.read(machine.process + "/status") or "")
+    capabilities = int(found[1], 16) if found else 0
     whole_range = (machine.read(machine.process + "/uid_map") or "").split() in ([], ["0", "0", "4294967295"])
     return bool(capabilities & _CAP_IPC_LOCK) and whole_range
 
