@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from nodecheck.node.attention import PATIENCE_SECONDS, PING_SECONDS, Attention
 from nodecheck.node.facts.reach import Reach
 from nodecheck.node.pool import DYING_SECONDS
 from nodecheck.node.worker import encode
@@ -18,16 +17,13 @@ from nodecheck.session.bundle import Bundle
 from nodecheck.session.calls import Call, Failure
 from nodecheck.session.launch import ShellLaunch
 from nodecheck.session.link import Link
+from nodecheck.session.pace import TICK_SECONDS, Pace
 from nodecheck.transport.base import Obstacle, Transport
 from nodecheck.transport.choice import choose_transport
 from nodecheck.transport.local import this_machine
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Call[Any])
-
-TICK_SECONDS = 0.2
-LAPSE_SECONDS = 0.5  # the most that one tick counts for, however late it is
-LONGEST_STALL_SECONDS = PATIENCE_SECONDS - 2 * PING_SECONDS  # after which the hosts may have left
 
 
 class _HaltedError(Exception):
@@ -57,8 +53,7 @@ class Session:
         self._changed = threading.Condition()
         self._closed = threading.Event()
         self._halted = False
-        self._attention = Attention(LAPSE_SECONDS)
-        self._catch_ups: list[Callable[[], None]] = []
+        self._pace = Pace()
         self.notes: list[str] = []  # for the report, on how the hosts were reached
 
     def __enter__(self) -> "Session":
@@ -68,7 +63,7 @@ class Session:
                 self._transport.open([link.host for link in self._links.values()], self._launch, self)
                 if code:
                     self._transport.send(None, code)
-                self._attention = Attention(LAPSE_SECONDS)  # a slow launcher is no stall
+                self._pace.restart()  # a slow launcher is no stall
             threading.Thread(target=self._keep_watch, name="watch", daemon=True).start()
         except BaseException:
             self._closed.set()  # or `reach` would wait for logins that nobody watches
@@ -159,7 +154,7 @@ class Session:
             for call in link.calls.values():
                 if call.runs_under(worker):
                     call.failure, call.done = Failure("error", "stopped"), not link.ready
-                    call.deadline = min(call.deadline, self._attention.now() + DYING_SECONDS + 1)
+                    call.deadline = min(call.deadline, self._pace.now() + DYING_SECONDS + 1)
             if link.ready:
                 self._tell(link, b"stop " + encode(worker))
             self._changed.notify_all()
@@ -171,11 +166,11 @@ class Session:
         self.notes.append(text)
 
     def keep_pace_with(self, catch_up: Callable[[], None]) -> None:
-        self._catch_ups.append(catch_up)
+        self._pace.catch_ups.append(catch_up)
 
     def started(self, host: str) -> None:
         with self._changed:
-            self._links[host].since = self._attention.now()
+            self._links[host].since = self._pace.now()
 
     def postponed(self, host: str) -> None:
         with self._changed:
@@ -189,7 +184,7 @@ class Session:
             return
         with self._changing(link):
             if ours:
-                link.hear(verb, body, self._attention.now())
+                link.hear(verb, body, self._pace.now())
             else:
                 link.hear_noise(line)
             if verb in (b"ready", b"last"):
@@ -199,8 +194,8 @@ class Session:
     def ended(self, host: str, detail: str, obstacle: Obstacle | None = None) -> None:
         with self._changing(self._links[host]) as link:
             # The time-outs of ssh and paramiko run on while we stand still.
-            if obstacle in ("silent", "down") and self._attention.longest_gap() > self.access.timeout / 2:
-                detail, obstacle = self._stall(), "overloaded"
+            if obstacle in ("silent", "down") and (stall := self._pace.stall(self.access.timeout / 2)):
+                detail, obstacle = stall, "overloaded"
             if not self._closed.is_set():
                 link.hang_up(detail, obstacle)
 
@@ -209,20 +204,13 @@ class Session:
         with self._changed:
             while not (self._halted or condition()) and (left := end - time.monotonic()) > 0:
                 self._changed.wait(min(left, 1.0))
-                self._halt_if_stalled()
+                self._halt(self._pace.stall())
             if self._halted:
                 raise _HaltedError
 
-    def _stall(self) -> str:
-        return f"nodecheck stood still for {self._attention.longest_gap():.0f} s"
-
-    def _halt_if_stalled(self) -> None:
-        if self._attention.longest_gap() > LONGEST_STALL_SECONDS:
-            self._halt(self._stall())
-
-    def _halt(self, why: str) -> None:
-        """End the run, before a measurement can take our trouble for a host's."""
-        if not (self._halted or self._closed.is_set()):
+    def _halt(self, why: str | None) -> None:
+        """End the run if there is a reason, before a measurement can take our trouble for a host's."""
+        if why and not (self._halted or self._closed.is_set()):
             self._halted = True
             for link in self._links.values():
                 link.give_up("overloaded", why)
@@ -231,7 +219,7 @@ class Session:
     def _changing(self, link: Link) -> Iterator[Link]:
         """Hold the lock, and let go of the host if it is given up meanwhile."""
         with self._changed:
-            self._halt_if_stalled()
+            self._halt(self._pace.stall())
             was_lost = link.lost
             yield link
             if link.lost and not was_lost:
@@ -249,7 +237,7 @@ class Session:
         if link.ready:
             for number, line, timeout in link.unsent:
                 if (call := link.calls.get(number)) and not call.done:
-                    link.set_deadline(call, timeout, self._attention.now())
+                    link.set_deadline(call, timeout, self._pace.now())
                     call.sent_at = time.time()
                     self._tell(link, line)
             link.unsent.clear()
@@ -269,18 +257,19 @@ class Session:
                     self._tell(link, text)
 
     def _keep_watch(self) -> None:
-        pinged = time.monotonic()
+        links = list(self._links.values())
         while not self._closed.wait(TICK_SECONDS):
-            for catch_up in self._catch_ups:
+            for catch_up in self._pace.catch_ups:
                 catch_up()
             with self._changed:
-                self._attention.renew()
-                now = self._attention.now()
-                for link in self._links.values():
+                now = self._pace.tick()
+                for link in links:
                     if not link.lost:
                         with self._changing(link):
                             link.watch(now)
-                if time.monotonic() - pinged > min(PING_SECONDS, self.access.timeout / 5):
-                    self._tell_all(b"ping")
-                    pinged = time.monotonic()
+                for turn in self._pace.pings_due(1 if self._transport.shared else len(links), self.access.timeout):
+                    if self._transport.shared:
+                        self._tell_all(b"ping")
+                    elif links[turn].ready:
+                        self._tell(links[turn], b"ping")
                 self._changed.notify_all()

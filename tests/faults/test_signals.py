@@ -21,7 +21,7 @@ from tests.faults.runs import (
 )
 
 # Hosts wait 40 s for a nodecheck that is stopped. This one takes them to wait for 5.
-IMPATIENT = "from nodecheck.session import session; session.LONGEST_STALL_SECONDS = 5; import nodecheck.__main__"
+IMPATIENT = "from nodecheck.session import pace; pace.LONGEST_STALL_SECONDS = 5; import nodecheck.__main__"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)

@@ -69,7 +69,7 @@ def test_the_time_of_hosts_and_of_their_calls_waits_for_a_stopped_batch(tmp_path
 def test_a_batch_that_never_comes_back_ends_the_run(monkeypatch, fault, words):
     with in_batches() as session:
         session.wait_for_logins()
-        monkeypatch.setattr("nodecheck.session.session.LONGEST_STALL_SECONDS", 1 if fault == "suspend" else 60)
+        monkeypatch.setattr("nodecheck.session.pace.LONGEST_STALL_SECONDS", 1 if fault == "suspend" else 60)
         getattr(batch := a_batchs_process(), fault)()
         try:
             session.wait([session.call(host, remote.hang) for host in session.names])
