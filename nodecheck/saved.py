@@ -1,5 +1,6 @@
 """A case inside a JSON report, and back."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -56,9 +57,11 @@ def is_report(path: str) -> bool:
 def _peek(path: str) -> bytes:
     if path == "-":
         return bytes(sys.stdin.buffer.peek(4096))  # type: ignore[union-attr]
+    if not os.path.isfile(path):  # opening a pipe and closing it would end its writer
+        return b""
     try:
         with open(path, "rb") as file:
-            return file.read(4096) if file.seekable() else b""
+            return file.read(4096)
     except OSError:
         return b""  # whoever reads it says why it cannot be read
 

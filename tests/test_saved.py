@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 
 import pytest
 
@@ -68,6 +70,12 @@ def test_one_report_does_not_hide_another(report, tmp_path):
     assert (result.exit_code, "would hide another report" in result.stderr) == (2, True)
     other = saved(probed(servers.hgx_h100(3)), tmp_path / "other.json")
     assert as_json("diagnose", report, other)["hosts"] == ["gpu01", "gpu02", "gpu03"]
+
+
+def test_looking_for_a_report_leaves_a_named_pipe_alone(tmp_path):
+    os.mkfifo(pipe := tmp_path / "log")
+    with subprocess.Popen(["cp", ROOT / "examples/slow-job/nccl.log", pipe]):
+        assert "16 ranks" in spawn("diagnose", pipe, timeout=60).stdout
 
 
 def test_a_report_on_stdin(report):

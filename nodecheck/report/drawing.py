@@ -32,8 +32,10 @@ def drawings(report: Report) -> list[Drawing]:
     if not report.facts:
         return []
     faults: dict[str, list[Finding]] = defaultdict(list)
+    named = set(report.hosts)
     for finding in report.problems:
-        for host in finding.hosts or ([] if report.hosts else [UNNAMED]):
+        files = [name for name in finding.involved if name not in named]  # a paste with no host's name goes by its own
+        for host in finding.hosts + files or ([] if named else [UNNAMED]):
             faults[host].append(finding)
     kinds: dict[object, Drawing] = {}
     for host, facts in case_of(report).hosts.items():

@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
-from nodecheck.case import UNNAMED
 from nodecheck.model import Report
 from nodecheck.words import fold
 
@@ -70,6 +69,7 @@ class _Redactor:
         self._prefixes: dict[tuple[int, int, int], int] = {}
         self._networks: dict[tuple[int, int], int] = {}
         self._digits = len(str(len(content["hosts"])))
+        self._keys = {*content["hosts"], *content["facts"].get("hosts", ())}  # with pastes that name no host
         self._text = cache(self._redact_text)
         self._hosts = set(content["hosts"])
         strings = dict.fromkeys(_strings(content))
@@ -98,7 +98,7 @@ class _Redactor:
         if isinstance(value, str):
             return value if field in _OUR_WORDS else self._text(value)
         if isinstance(value, dict):
-            by_host = all(key in self._hosts or key == UNNAMED for key in value)  # else its keys are ours
+            by_host = self._keys.issuperset(value)  # else its keys are ours
             return {self._text(key) if by_host else key: self.apply(inner, key) for key, inner in value.items()}
         return [self.apply(inner, field) for inner in value] if isinstance(value, list | tuple) else value
 

@@ -20,6 +20,7 @@ _NAMES = {
     "device_to_host": "copy to the host",
     "all_reduce_on_one_rail": "all_reduce on one rail",
 }
+_NOTHING_TO_JUDGE = {"no-job": "there is no running job to judge", "paste-shows-too-little": "this shows too little"}
 _WANTS = re.compile(r"\bneeds? (root|--level \w+)")
 TRIAL = "all_reduce_trial"  # made with other settings than the job's; a finding tells of one that matters
 
@@ -55,17 +56,17 @@ def _other_verdict(report: Report, at_fault: list[Finding]) -> str:
     if not at_fault:
         judged = any(finding.status == "pass" for finding in report.findings)
         return {
-            "diagnose": "nothing is wrong in what this shows" if judged else "this shows nothing to judge",
+            "diagnose": "nothing is wrong in what this shows",
             "job": "nothing to fix in this job",
             "scaling": "the job scales well" if judged else "one run shows no speed-up to judge",
             "diff": "nothing got worse",
         }[report.command]
     if report.command == "scaling" and report.status != "unknown":
         return "more GPUs are slower" if report.status == "fail" else "more GPUs buy much less than their share"
-    if report.command == "job" and _causes(at_fault) == "no-job":
-        return "there is no running job to judge"
+    if lack := _NOTHING_TO_JUDGE.get(_causes(at_fault)):
+        return lack
     noun = {"fail": "fault", "warn": "warning"}.get(report.status, "open question")
-    hosts = _among(report, at_fault)
+    hosts = _among(report, at_fault) if all(finding.hosts for finding in at_fault) else []
     new = "new " if report.command == "diff" else ""
     return count(len(at_fault), new + noun) + (f" on {short(hosts, 40)}" if hosts else "") + f": {_causes(at_fault)}"
 
@@ -186,7 +187,7 @@ def _figure(group: list[Measurement]) -> Figure:
         asides += [f"algbw {figure(first.algbw)}" + (f" at {size(first.bytes)}" if first.bytes else "")]
     text += f" ({', '.join(asides)})" if asides else ""
     details = []
-    if first.scope == "cluster":
+    if first.scope == "cluster" or (len(group) == 1 and first.scope == "host"):
         details = [detail for detail in (first.transport, first.basis) if detail]
     return Figure(", ".join(filter(None, [_NAMES.get(first.name, first.name), scope])), text, details)
 

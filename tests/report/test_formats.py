@@ -7,11 +7,12 @@ from junitparser import JUnitXml
 from markdown_it import MarkdownIt
 
 from nodecheck.judge import new_report
+from nodecheck.model import Measurement
 from nodecheck.options import Host
 from nodecheck.report import EXTENSIONS, render
 from nodecheck.report.hostlists import bad_list, good_list
 from nodecheck.report.style import Style
-from nodecheck.report.summary import tally
+from nodecheck.report.summary import tally, verdict
 from tests.cluster.fixtures import skip_unless_ci
 from tests.report.reports import HOSTILE, finding, hostile, mixed
 
@@ -71,6 +72,21 @@ def test_a_terminal_wraps_sentences_and_never_a_command():
     report = new_report(["a"], [finding("fail", "gpu.x", "x", advice="Mend it " * 12 + f"now.\n{command}")])
     lines = render(report, "text", Style(width=60)).splitlines()
     assert [line.strip() for line in lines if len(line) > 60] == [command]
+
+
+def test_a_lone_figure_in_a_host_shows_its_sum():
+    report = mixed()
+    report.measurements = [
+        Measurement(name="all_reduce", scope="host", value=360, unit="GB/s", basis="18 NVLinks x 25")
+    ]
+    assert "18 NVLinks x 25" in render(report, "text", Style())
+
+
+def test_the_verdict_on_a_paste_puts_no_fault_on_a_host_that_lacks_it():
+    faults = [finding("fail", "a.b", "x", cause="x", hosts=["a"]), finding("fail", "a.b", "y", cause="y")]
+    report = new_report(["a"], faults)
+    report.command = "diagnose"
+    assert verdict(report) == "2 faults: x, y"
 
 
 def test_json_has_the_fixed_fields():
