@@ -12,6 +12,8 @@ from nodecheck.node.facts.settings import Settings
 from nodecheck.node.facts.system import System
 from nodecheck.words import count
 
+_NEAR = frozenset(NEAR)
+
 
 @check(
     "rdma.nic-distance",
@@ -34,7 +36,7 @@ def nic_distance(
         yield skip("no GPU and RDMA adapter were seen together")
         return
     nics = list(places[0].nics) if pasted else [port.device for port in rails if port.device in places[0].nics]
-    far = [place for place in places if nics and not any(place.nics.get(nic) in NEAR for nic in nics)]
+    far = [place for place in places if nics and _NEAR.isdisjoint(map(place.nics.get, nics))]
     guest = system.guest if system else all(label == "PHB" for place in places for label in place.nics.values())
     if not far:
         yield ok() if nics else skip("the rails' places were not seen")

@@ -13,5 +13,8 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # this makes them old without a walk, so that the next rounds pass them by
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()
