@@ -7,7 +7,7 @@ from statistics import median
 from nodecheck.checking import HOSTS, Findings, check, fail, finding, ok, skip, unknown, warn
 from nodecheck.knowledge.hardware import hardware_of
 from nodecheck.knowledge.isolation import SLOW, Standing, Subject, assess, typical_pair
-from nodecheck.knowledge.results import account, expected_of, measurement, outcome, rate, remedy
+from nodecheck.knowledge.results import account, expected_of, may_need_more_time, measurement, outcome, rate, remedy
 from nodecheck.model import Finding, Note
 from nodecheck.node.facts.collective import Collectives
 from nodecheck.node.facts.gpu import Gpus
@@ -177,6 +177,16 @@ def _once(result: Result) -> Finding:
 def none_breaks_down(breakdowns: Breakdowns) -> Findings:
     """Collectives inside each host, and over all healthy hosts, finish."""
     for result in breakdowns.twice:
+        if may_need_more_time(result):
+            yield unknown(
+                "collective-failed",
+                f"{result.collective} over {result.ranks} ranks ran out of time, though their hosts work in pairs",
+                impact="so many ranks may just be slow to connect; or they hang, as the job then would",
+                advice=f"Give them more time: nodecheck run -w {HOSTS} --only allreduce --timeout 300",
+                evidence=[account(result)],
+                involved=result.hosts,
+            )
+            continue
         alone = len(result.hosts) == 1
         where = "inside this host" if alone else f"over {count(len(result.hosts), 'host')} that work in pairs"
         yield fail(
@@ -188,7 +198,7 @@ def none_breaks_down(breakdowns: Breakdowns) -> Findings:
             hosts=result.hosts if alone else (),
             involved=() if alone else result.hosts,
         )
-    yield from map(_once, breakdowns.once)
+    yield from (_once(result) for result in breakdowns.once if not may_need_more_time(result))
     yield ok() if breakdowns.finished else skip("none ran")
 
 

@@ -6,6 +6,7 @@ from nodecheck.model import Measurement
 from nodecheck.node.facts.groups import Breakdown, Result
 from nodecheck.words import figure
 
+MANY_RANKS = 64
 NO_FIGURE = Expectation(None, "gloo has no dependable figure, so hosts can only be compared with each other")
 
 
@@ -18,6 +19,12 @@ def expected_of(result: Result, hardware: Hardware, backend: str, algorithm: str
     if has_no_figure(backend, hardware, len(result.hosts)):
         return NO_FIGURE
     return expect(hardware, nodes=len(result.hosts), ranks=result.ranks, algorithm=algorithm)
+
+
+def may_need_more_time(result: Result) -> bool:
+    """Many healthy ranks can take longer to connect than a time-out that suits a pair."""
+    hung = result.breakdown is not None and result.breakdown.kind == "hang"
+    return hung and len(result.hosts) > 2 and (result.ranks or 0) > MANY_RANKS
 
 
 def measurement(

@@ -10,6 +10,7 @@ from nodecheck.knowledge.isolation import SLOW, Standing, assess, typical_pair
 from nodecheck.knowledge.nccl_settings import tuning
 from nodecheck.knowledge.rails import compute_ports, hca_list, is_efa
 from nodecheck.knowledge.reachability import ADDRESS_CAUSES, Fault
+from nodecheck.knowledge.results import may_need_more_time
 from nodecheck.measure.bench import Bench, Outcome
 from nodecheck.measure.group import Job
 from nodecheck.measure.planner import next_rounds
@@ -169,6 +170,8 @@ class Campaign:
                 sockets.cures[cause] = cure
 
     def _prove_across_hosts(self, hosts: list[str], standing: Standing, pair: Result, whole: Result | None) -> None:
+        if whole and may_need_more_time(whole):  # a change that merely starts sooner would pass for a cure
+            whole = None
         shares = [self._share(pair, "ring"), *([self._share(whole)] if whole else [])]
         known = [share for share in shares if share is not None]
         broken = not pair.busbw or (whole is not None and not whole.busbw)

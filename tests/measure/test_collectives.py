@@ -162,6 +162,13 @@ def test_of_two_hosts_that_hang_either_may_be_the_one():
     assert "either may be" in report.problems[0].message
 
 
+def test_many_ranks_that_run_out_of_time_together_are_unknown():
+    slow_start = across(HANG, lambda group: len(group) > 2 and not group.has("NCCL_NVLS_ENABLE", "0"))
+    (found,) = measured(hosts(9), slow_start, only=["allreduce"]).problems
+    assert (found.status, found.hosts, len(found.involved)) == ("unknown", [], 9)
+    assert "--timeout 300" in found.advice
+
+
 def test_a_hang_only_over_all_hosts_blames_none():
     report = measured(hosts(), across(HANG, lambda group: len(group) > 2))
     assert verdicts(report) == [("fail", "collective-failed", [], ALL)]
