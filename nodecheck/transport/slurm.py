@@ -73,6 +73,7 @@ class SlurmTransport:
             raise InputError(f"{fold(strangers)}: not in this Slurm job, which has {fold(allocated)}")
         devices = devices_by_node(self._timeout)
         self._listener, self._pipes = listener, Pipes()
+        listener.keep_pace_with(self._pipes.catch_up)
         self._task = [SHELL, "-c", _TASK, "nodecheck", launch.script('"$SLURMD_NODENAME"')]
         self._environment = srun_environment(os.environ, len(allocated))
         alike = defaultdict(list)
