@@ -1,4 +1,4 @@
-"""Faults in the middle of a measurement, and hosts that are not there for it."""
+"""Faults in the middle of a measurement."""
 
 import pytest
 
@@ -8,34 +8,24 @@ from tests.faults.runs import blamed, measured_together, result, started, wait_f
 TIMEOUT = ("--timeout", "20")
 
 
-def test_with_one_sshd_stopped_and_one_host_frozen_the_rest_are_measured(make_cluster):
-    cluster = make_cluster(4, mbit=400)
-    cluster["h1"].stop_sshd()
-    cluster["h3"].freeze()
-    run = cluster.check("--timeout", "15")
-    assert (run.status, blamed(run)) == (1, {"h1": {"host-down"}, "h3": {"host-silent"}}), run
-    assert blamed(run, "unknown") == {}
-    assert {"h2", "h4"} in measured_together(run)
-    cluster["h3"].thaw()
-    assert cluster.leftovers() == {}
-
-
 @pytest.mark.parametrize(
     ("phase", "faults"),
     [
-        ("in pairs", {"h1": "is cut off", "h3": "dies", "h5": "freezes"}),
-        ("over", {"h1": "freezes", "h2": "is cut off"}),
-        ("over", {"h1": "dies"}),
+        ("Connecting", {"h1": "freezes", "h2": "is cut off", "h3": "dies"}),
+        ("all_reduce in pairs", {"h1": "is cut off", "h3": "dies", "h5": "freezes"}),
+        ("all_reduce over", {"h1": "freezes", "h2": "is cut off"}),
+        ("all_reduce over", {"h1": "dies"}),
     ],
-    ids=["pairs", "all-silent", "all-dies"],
+    ids=["sockets", "pairs", "all-silent", "all-dies"],
 )
 def test_hosts_that_go_are_named_and_the_rest_are_measured(make_cluster, phase, faults):
     """h1 has rank 0. No host holds a rendezvous store: its keys go through the session."""
     cluster = make_cluster(len(faults) + 2, mbit=100)
     victims = [cluster[name] for name in faults]
     with started(cluster, *TIMEOUT) as process:
-        assert any(f"all_reduce {phase}" in line for line in process.stderr)
-        wait_for_all_reduce(victims[0])
+        assert any(phase in line for line in process.stderr)
+        if "all_reduce" in phase:
+            wait_for_all_reduce(victims[0])
         for host in victims:
             {"dies": host.kill, "freezes": host.freeze, "is cut off": host.link.cut}[faults[host.name]]()
         run = result(process)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.faults.runs import QUICK, TRANSPORTS, blamed, passed, result, started, words_on
+from tests.faults.runs import QUICK, TRANSPORTS, blamed, measured_together, passed, result, started, words_on
 
 EXPECTED = {
     "h2": ("host-down", "refuses connections"),
@@ -58,4 +58,16 @@ def test_each_obstacle_has_its_own_finding(cluster):
             assert words in words_on(run, host)
         assert passed(run, "host.reach") == {"h1"}
         assert all(set(found["hosts"]) <= {"h1"} for found in run.report["findings"] if found["status"] == "pass")
+    assert cluster.leftovers() == {}
+
+
+def test_with_one_sshd_stopped_and_one_host_frozen_the_rest_are_measured(make_cluster):
+    cluster = make_cluster(4, mbit=400)
+    cluster["h1"].stop_sshd()
+    cluster["h3"].freeze()
+    run = cluster.check("--timeout", "15")
+    assert (run.status, blamed(run)) == (1, {"h1": {"host-down"}, "h3": {"host-silent"}}), run
+    assert blamed(run, "unknown") == {}
+    assert {"h2", "h4"} in measured_together(run)
+    cluster["h3"].thaw()
     assert cluster.leftovers() == {}

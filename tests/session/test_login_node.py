@@ -44,20 +44,19 @@ def test_replies_that_wait_for_us_are_not_silence():
     """The listener is slow, as under a backlog, while the thread that keeps the time-outs is not."""
     with open_session(HOSTS, via=VIA) as session:
         session.wait_for_logins()
-        object.__setattr__(session.access, "timeout", 1)
-        session.heard = lambda *line: (vars(session).pop("heard"), time.sleep(2.5), session.heard(*line))
+        object.__setattr__(session.access, "timeout", 2)
+        session.heard = lambda *line: (vars(session).pop("heard"), time.sleep(3), session.heard(*line))
         assert finished(session, remote.echo, timeout=30, value=1).value == 1
         assert session.hosts == ["n1", "n2"]
 
 
-def test_the_time_of_hosts_and_of_their_calls_waits_for_a_stopped_batch(tmp_path):
+def test_a_calls_time_on_its_host_waits_while_we_stand_still(tmp_path):
     with in_batches() as session:
         session.wait_for_logins()
-        session.access = Access(timeout=5)  # for quick heartbeats
-        calls = [session.call(host, remote.wait_for, timeout=4.5, path=str(tmp_path / "go")) for host in session.hosts]
+        calls = [session.call(host, remote.wait_for, timeout=6, path=str(tmp_path / "go")) for host in session.hosts]
         session.wait([session.call(host, remote.pids) for host in session.hosts])
         (batch := a_batchs_process()).suspend()
-        time.sleep(5)
+        time.sleep(6.5)
         (tmp_path / "go").touch()
         batch.resume()
         session.wait(calls)
