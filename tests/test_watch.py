@@ -16,7 +16,7 @@ pytestmark = [
     pytest.mark.skipif(len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="needs Linux and two CPUs"),
 ]
 
-WATCH = ("job", "--seconds", "1.2", "--format", "json")
+WATCH = ("job", "--seconds", "1.8", "--format", "json")
 LIGHT = ("--sample-ms", 0.1, "--step-ms", 24)
 
 

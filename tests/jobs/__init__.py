@@ -25,7 +25,7 @@ def on_one_cpu(command):
 
 def cpu_faults():
     """A job for each loader fault that needs no GPU. A sleep is its step, and two free workers keep up with that."""
-    job = ("--sample-ms", 1, "--batch", 31, "--step-ms", 20, "--workers")
+    job = ("--sample-ms", 1, "--batch", 80, "--step-ms", 40, "--workers")
     return {
         "too-few-workers": python(*job, 1),
         "loading-in-main": python(*job, 0),
