@@ -84,7 +84,9 @@ def spelled(setting: Setting) -> str:
 def assign(name: str, value: object, settings: Settings | None = None) -> str:
     """The line that sets a variable. An export beats every conf file, but not a later line of a script."""
     now = settings.get(name) if settings else None
-    return f"export {name}={shlex.quote(str(value))}" + (_in_place_of(now) if now else "")
+    word = shlex.quote(str(value))
+    word = f"'{word}'" if word.startswith("=") else word  # zsh would look for a command of that name
+    return f"export {name}={word}" + (_in_place_of(now) if now else "")
 
 
 def undo(setting: Setting, settings: Settings | None = None) -> str:

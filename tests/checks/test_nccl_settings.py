@@ -11,7 +11,7 @@ from tests.synthetic import network, probed, servers
 from tests.synthetic.faults import only_problem, report_with, verdict
 from tests.synthetic.servers import efa_guest, geforce_box, h800, hgx_h100, laptop, one_gpu_guest
 
-RAILS = "export NCCL_IB_HCA==" + ",".join(f"mlx5_{n}" for n in range(8))
+RAILS = "export NCCL_IB_HCA='=" + ",".join(f"mlx5_{n}" for n in range(8)) + "'"
 
 
 def exported(line):

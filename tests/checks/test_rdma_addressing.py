@@ -32,7 +32,7 @@ def test_an_ethernet_port_as_near_as_the_only_rail():
 
     found = only_problem(fault, servers.bridged_pairs, 1)
     assert verdict(found) == ("warn", "rdma-mixed-link-layers", "mlx5_1")
-    assert found.advice == "export NCCL_IB_HCA==mlx5_0"
+    assert found.advice == "export NCCL_IB_HCA='=mlx5_0'"
 
 
 def test_a_rail_without_an_address():

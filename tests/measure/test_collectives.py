@@ -51,7 +51,7 @@ def test_a_healthy_cluster_is_quiet_and_gets_no_trial():
     ("setting", "cause", "line", "seen"),
     [
         ({"NCCL_IB_DISABLE": "1"}, "setting-harmful", "unset NCCL_IB_DISABLE", "over TCP"),
-        ({"NCCL_IB_HCA": "mlx5_0"}, "adapters-slow", "export NCCL_IB_HCA==mlx5_0,mlx5_1,", "RDMA on mlx5_0;"),
+        ({"NCCL_IB_HCA": "mlx5_0"}, "adapters-slow", "export NCCL_IB_HCA='=mlx5_0,mlx5_1,", "RDMA on mlx5_0;"),
         ({"NCCL_NET_GDR_LEVEL": "LOC"}, "setting-harmful", "unset NCCL_NET_GDR_LEVEL", "without GPUDirect RDMA"),
     ],
 )
