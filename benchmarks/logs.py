@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from itertools import islice, product
 from pathlib import Path
 
@@ -71,7 +72,8 @@ def middle(prose: float) -> str:
     return "".join(lines)
 
 
-def write(path: Path, megabytes: int, piece: str) -> None:
+def write(path: Path, megabytes: int, prose: float) -> None:
+    piece = middle(prose)
     with path.open("w") as file:
         file.write("".join(map(start, range(RANKS))))
         for word in islice(product("GHIJKLMNOPQRSTUVWXYZ", repeat=3), max(1, megabytes // PIECE)):
@@ -102,11 +104,12 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, nargs="+", default=[250, 500, 1000])
     parser.add_argument("--prose", type=float, default=0.1, help="the share of other lines that are free text")
     options = parser.parse_args()
-    rows, piece = [], middle(options.prose)
+    rows = []
     for megabytes in options.megabytes:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "job.log")
-            write(path, megabytes, piece)
+            with ProcessPoolExecutor(1) as apart:  # a child's peak memory counts what its parent once held
+                apart.submit(write, path, megabytes, options.prose).result()
             seconds, cpu, memory = diagnose(path)
             rows.append([megabytes, seconds, cpu, path.stat().st_size / 1e6 / seconds, memory])
     print(

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress, count, repeat
 from operator import is_
+from typing import Literal
 
 from nodecheck.knowledge.error_kinds import Kind
 from nodecheck.readers.format import Format, Line
@@ -32,9 +33,6 @@ class _Use:
     triggered: int = 0
 
 
-_NEW = _Use(False, None, ())
-
-
 class Scan:
     def __init__(self, file: str, formats: Sequence[Format], info: InfoReader, errors: ErrorReader) -> None:
         self.file = file
@@ -49,7 +47,7 @@ class Scan:
         ]
         self._info = info
         self._errors = errors
-        self._uses: dict[bytes, _Use | None] = {}
+        self._uses: dict[bytes, _Use | Literal[False]] = {}  # False: of no use
         self._shape_bytes = 0
         self._number = 1  # of the next block's first line
 
@@ -72,10 +70,10 @@ class Scan:
         shapes = block.translate(None, _DIGITS).split(b"\n")
         if self._shape_bytes > _MOST_SHAPE_BYTES:
             self._uses, self._shape_bytes = {}, 0
-        uses = list(map(self._uses.get, shapes, repeat(_NEW)))
-        if new := dict(compress(zip(shapes, lines, strict=True), map(is_, uses, repeat(_NEW)))):
-            self._learn(new)
-            uses = list(map(self._uses.__getitem__, shapes))
+        uses = list(map(self._uses.get, shapes))
+        new = dict(compress(zip(shapes, lines, strict=True), map(is_, uses, repeat(None))))
+        if new and self._learn(new):
+            uses = list(map(self._uses.get, shapes))
         self.windows.advance(lines, self._number)
         read_info, file = self._info.read, self.file
         for number, line, use in compress(zip(count(self._number), lines, uses), uses):
@@ -88,9 +86,10 @@ class Scan:
                 self._trigger(use, number)
         self._number += len(lines)
 
-    def _learn(self, examples: dict[bytes, bytes]) -> None:
+    def _learn(self, examples: dict[bytes, bytes]) -> bool:
+        """Whether any of these new shapes is of use."""
         self._shape_bytes += sum(map(len, examples)) + 100 * len(examples)
-        self._uses.update(dict.fromkeys(examples))
+        self._uses.update(zip(examples, repeat(False)))
         shapes, lines = list(examples), list(examples.values())
         whole = foreign = b"\n".join(lines)
         of_nccl = list(_lines_with(b"NCCL ", whole))
@@ -109,6 +108,7 @@ class Scan:
         for index in {*formats, *errors, *telling}:
             use = _Use(index in telling, errors.get(index), tuple(formats.get(index, {}).values()))
             self._uses[shapes[index]] = use
+        return bool(formats or errors or telling)
 
     def _trigger(self, use: _Use, number: int) -> None:
         use.triggered += 1

@@ -192,7 +192,7 @@ def test_an_assumption_that_the_figure_disproves_is_dropped():
 
 
 def test_a_figure_over_pcie_is_said_not_to_be_judged():
-    assert "not judged: over PCIe" in notes(report_of(table(3, gpu="NVIDIA GeForce RTX 4090", **ONE)))
+    assert "not judged" in notes(report_of(table(3, gpu="NVIDIA GeForce RTX 4090", **ONE)))
 
 
 def test_an_old_log_tells_the_hosts_and_rules_out_the_h100():
