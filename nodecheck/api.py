@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import get_args
 
 from nodecheck.errors import InputError, unknown_name
-from nodecheck.hosts import parse_hosts
-from nodecheck.job_env import job_settings
+from nodecheck.inputs.hosts import parse_hosts
+from nodecheck.inputs.job_env import job_settings
 from nodecheck.model import Report
 from nodecheck.node.facts.shape import Shape
 from nodecheck.options import Access, Level, Plan

@@ -14,7 +14,7 @@ import msgspec
 
 from nodecheck.catalogue import Catalogue, builtin
 from nodecheck.errors import InputError, unknown_name
-from nodecheck.hosts import parse_hosts
+from nodecheck.inputs.hosts import parse_hosts
 from nodecheck.node.facts.shape import Expected
 from nodecheck.plugins import add_plugins
 from nodecheck.textfile import read_text

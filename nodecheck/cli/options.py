@@ -130,7 +130,7 @@ def site_of(options: Options, **expected: Any) -> Site:
 
 
 def shape_of(options: Options, environ: Any) -> Shape:
-    from nodecheck.job_env import job_settings
+    from nodecheck.inputs.job_env import job_settings
     from nodecheck.node.facts.shape import Shape
 
     settings = job_settings(options["env"], options["env_file"], environ)
@@ -155,7 +155,7 @@ def access_of(options: Options) -> Access:
 
 
 def hosts_of(options: Options, access: Access) -> list[Host]:
-    from nodecheck.hosts import parse_hosts, read_hosts
+    from nodecheck.inputs.hosts import parse_hosts, read_hosts
     from nodecheck.pipeline import default_hosts
 
     typed = _typed("hosts")

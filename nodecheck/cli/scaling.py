@@ -30,8 +30,8 @@ def scaling(runs: tuple[str, ...], **options: Any) -> None:
       nodecheck scaling 8:1.2it/s --batch 128 --to 16 --lr 1.5e-4 --params 1B --busbw 100
     """
     from nodecheck.cli.output import Output
+    from nodecheck.inputs.speeds import read_runs
     from nodecheck.pipeline import judge_fact
-    from nodecheck.scaling import read_runs
 
     names = ("batch", "global_batch", "cores", "params", "grad_bytes", "busbw", "report", "to", "lr")
     output = Output({**options, "files": runs})

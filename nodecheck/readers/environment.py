@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from nodecheck.job_script import read_job
-from nodecheck.launchers import job_command
+from nodecheck.inputs.job_script import read_job
+from nodecheck.inputs.launchers import job_command
+from nodecheck.inputs.shell import ShellError, Word
 from nodecheck.node.facts import Fact
 from nodecheck.node.facts.settings import Settings, steers_communication
 from nodecheck.readers.format import Line, Reading, reads
-from nodecheck.shell import ShellError, Word
 from nodecheck.words import count
 
 # Prose has quotes that never close, and words such as "if", so only lines that look like shell are kept.

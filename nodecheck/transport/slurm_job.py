@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 from nodecheck.errors import InputError
-from nodecheck.hosts import parse_hosts
+from nodecheck.inputs.hosts import parse_hosts
 from nodecheck.options import Host
 
 _NODES = re.compile(r"^\s+Nodes=(\S+) CPU_IDs=.* GRES=(\S*)$", re.MULTILINE)

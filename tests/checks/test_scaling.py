@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from nodecheck.errors import InputError
-from nodecheck.scaling import read_runs
+from nodecheck.inputs.speeds import read_runs
 from tests.running import as_json, invoke, saved
 from tests.synthetic import probed, servers
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from nodecheck.errors import InputError
-from nodecheck.job_script import read_job
+from nodecheck.inputs.job_script import read_job
+from nodecheck.inputs.shell import ShellError
 from nodecheck.node.facts.settings import looks_secret, steers_communication
 from nodecheck.node.facts.shape import Setting
-from nodecheck.shell import ShellError
 from nodecheck.textfile import read_text
 
 MAX_BYTES = 1 << 20

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nodecheck.shell import UNKNOWN, Word, is_assignment
+from nodecheck.inputs.shell import UNKNOWN, Word, is_assignment
 
 Option = tuple[str, str | None, int]  # long name, value (None where only the shell knows it), line
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodecheck.errors import InputError
-from nodecheck.job_env import MAX_BYTES, job_settings
-from nodecheck.job_script import read_job
-from nodecheck.shell import ShellError
+from nodecheck.inputs.job_env import MAX_BYTES, job_settings
+from nodecheck.inputs.job_script import read_job
+from nodecheck.inputs.shell import ShellError
 
 SCRIPT = "#!/bin/bash\n"
 

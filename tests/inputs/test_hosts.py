@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodecheck.errors import InputError
-from nodecheck.hosts import LARGEST_FILE, MOST_HOSTS, parse_hosts, read_hosts
+from nodecheck.inputs.hosts import LARGEST_FILE, MOST_HOSTS, parse_hosts, read_hosts
 from nodecheck.options import Host
 
 INVENTORY = """
