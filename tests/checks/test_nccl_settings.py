@@ -11,7 +11,8 @@ from tests.synthetic import network, probed, servers
 from tests.synthetic.faults import only_problem, report_with, verdict
 from tests.synthetic.servers import efa_guest, geforce_box, h800, hgx_h100, laptop, one_gpu_guest
 
-RAILS = "export NCCL_IB_HCA='=" + ",".join(f"mlx5_{n}" for n in range(8)) + "'"
+NAMES = ",".join(f"mlx5_{n}" for n in range(8))
+RAILS = f"export NCCL_IB_HCA='={NAMES}'"
 
 
 def exported(line):
@@ -47,8 +48,8 @@ def everywhere(line, server):
         ("NCCL_IB_HCA=mlx5_0", hgx_h100, "fail", "nccl-hca-wrong-ports", RAILS),
         ("NCCL_IB_HCA=mlx5_8,mlx5_9", hgx_h100, "fail", "nccl-hca-wrong-ports", RAILS),
         ("NCCL_IB_HCA=^mlx5_1", hgx_h100, "warn", "nccl-hca-wrong-ports", RAILS),
-        (RAILS.replace("==", "=")[7:], servers.hgx_h100_roce, "warn", "nccl-hca-wrong-ports", RAILS),
-        (RAILS.replace("==", "=")[7:], hgx_h100, "warn", "rdma-mixed-link-layers", RAILS),
+        (f"NCCL_IB_HCA={NAMES}", servers.hgx_h100_roce, "warn", "nccl-hca-wrong-ports", RAILS),
+        (f"NCCL_IB_HCA={NAMES}", hgx_h100, "warn", "rdma-mixed-link-layers", RAILS),
         ("NCCL_IB_GID_INDEX=0", h800, "fail", "nccl-gid-index-wrong", "unset NCCL_IB_GID_INDEX"),
         ("NCCL_IB_GID_INDEX=7", h800, "fail", "nccl-gid-index-wrong", "unset NCCL_IB_GID_INDEX"),
         ("NCCL_IB_GID_INDEX=2", h800, "warn", "nccl-gid-index-wrong", "unset NCCL_IB_GID_INDEX"),
@@ -89,7 +90,7 @@ def test_a_harmful_setting_gives_one_finding_with_its_origin_and_its_line(line, 
         ("NCCL_PROTO=simple", efa_guest),
         ("NCCL_NVLS_ENABLE=0", servers.dgx_a100),
         ("NCCL_IB_HCA=mlx5", hgx_h100),
-        (RAILS[7:], hgx_h100),
+        (f"NCCL_IB_HCA=={NAMES}", hgx_h100),
         ("NCCL_IB_HCA=^=mlx5_8,mlx5_9,mlx5_10", hgx_h100),
         ("NCCL_IB_GID_INDEX=3", h800),
         ("NCCL_IB_GID_INDEX=3", hgx_h100),
