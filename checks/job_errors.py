@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nodecheck.checking import HOSTS, Findings, check, finding, ok, skip, warn
 from nodecheck.knowledge.error_kinds import KINDS, Kind, Role
+from nodecheck.knowledge.interfaces import is_private
 from nodecheck.knowledge.log_errors import first_real, has_failed, peer_of, quoted
 from nodecheck.knowledge.stalls import stalled
 from nodecheck.knowledge.stragglers import hosts_of, ranks_on, stall_of
@@ -14,9 +15,8 @@ from nodecheck.node.facts.settings import Settings
 from nodecheck.words import count, fold
 
 _NET = ["rendezvous-failed", "job-connect-failed", "hostname-loopback"]
-_PRIVATE = ("docker", "virbr", "br-", "veth", "cali", "lxc")  # interfaces that end inside their host
 _CHOOSE = "Set NCCL_SOCKET_IFNAME to the interface that joins the hosts. Look in /etc/nccl.conf too."
-_EARLY = ("store-retrying", "store-unresolved")
+_EARLY = ("store-retrying", "store-unresolved", "port-taken", "launcher-login")
 _LOADER = ["dataloader-worker-died"]
 _REFINED = ["rank-absent", "nccl-interface-unreachable", "nccl-start-unfinished"]
 _NCCL = sorted({*(kind.cause for kind in KINDS.values()), *_REFINED} - {*_NET, *_LOADER})
@@ -41,15 +41,16 @@ def nccl_errors(
 
 
 def _without_failure(job: JobErrors, set_up: bool) -> Findings:
-    yield ok() if set_up else skip("the log ends before NCCL is set up")
+    ambient = [error for error in job.errors if KINDS[error.kind].role is Role.AMBIENT]
+    if ambient:
+        first = min(ambient, key=lambda error: error.kind == "unknown")
+        kind = KINDS[first.kind]
+        message = f"{kind.meaning}, and nothing shows whether it ended the job"
+        yield warn(kind.cause, message, advice=kind.advice, evidence=[quoted(first), *_others(job, first)])
+    else:
+        yield ok() if set_up else skip("the log ends before NCCL is set up")
     for error in job.errors:
-        kind = KINDS[error.kind]
-        if kind.role is Role.AMBIENT and not set_up:
-            message = f"{kind.meaning}, and the log does not show that the job went on"
-            yield warn(kind.cause, message, advice=kind.advice, evidence=[quoted(error)])
-        elif kind.role is Role.AMBIENT:
-            yield Note(f"The program logged an exception, with no sign that it ended the job: {quoted(error)}")
-        elif kind.role is Role.HARMLESS and kind.meaning:
+        if (kind := KINDS[error.kind]).role is Role.HARMLESS and kind.meaning:
             yield Note(kind.meaning)
 
 
@@ -70,7 +71,7 @@ def loader_errors(job: JobErrors, logs: Mapping[str, NcclLog | None]) -> Finding
 def _failure(
     job: JobErrors, logs: Mapping[str, NcclLog | None], settings: Mapping[str, Settings | None]
 ) -> Finding | None:
-    met = bool(job.waits) or any(logs.values())  # so the warnings of the rendezvous came to nothing
+    met = bool(job.waits) or any(logs.values())  # so the troubles of the start came to nothing
     first = first_real([error for error in job.errors if not (met and error.kind in _EARLY)])
     if first is None:
         return None
@@ -104,14 +105,14 @@ def _refined(kind: Kind, job: JobErrors, log: NcclLog | None, settings: Settings
     """What the lines before an error make of it."""
     if log is None:
         return kind
-    if kind.name == "connect" and (private := [name for name in log.interfaces if name.startswith(_PRIVATE)]):
+    if kind.name == "connect" and (private := [name for name in log.interfaces if is_private(name)]):
         return replace(
             kind,
             cause="nccl-interface-unreachable",
             meaning=f"a rank could not connect, and NCCL uses {fold(private)}, which other hosts cannot reach",
             advice=_CHOOSE,
         )
-    if kind.name == "connect" and (log.bootstrap or "").startswith(("lo:", *_PRIVATE)):
+    if kind.name == "connect" and is_private((log.bootstrap or "").partition(":")[0]):
         return replace(
             kind,
             cause="nccl-interface-unreachable",
@@ -136,8 +137,10 @@ def _refined(kind: Kind, job: JobErrors, log: NcclLog | None, settings: Settings
 def _others(job: JobErrors, first: Error) -> Iterator[str]:
     """Errors of other causes, which may be faults of their own."""
     causes = {KINDS[first.kind].cause}
+    unexplained = KINDS[first.kind].role in (Role.ECHO, Role.WARNING)
     for error in job.errors:
-        if (kind := KINDS[error.kind]).role is Role.ROOT and kind.cause not in causes:
+        kind = KINDS[error.kind]
+        if (kind.role is Role.ROOT or (unexplained and kind.name == "unknown")) and kind.cause not in causes:
             causes.add(kind.cause)
             yield f"also {quoted(error)}"
 
@@ -150,11 +153,12 @@ def _set_aside(job: JobErrors, first: Error) -> str | None:
 
 def _only_echoes(job: JobErrors, first: Error, loud: list[str], logs: Mapping[str, NcclLog | None]) -> Finding:
     quiet = [host for host in logs if host and loud and host not in loud] if first.kind == "peer-gone" else []
-    left = next((error for error in job.errors if error.kind in ("exit", "exit-error") and error.ranks), None)
+    exits = (error.ranks for error in job.errors if error.kind in ("exit", "exit-error") and error.ranks)
+    left = sorted(set(job.left_first)) or next(exits, None)
     if 0 < len(quiet) <= len(loud):
         lead = f". {fold(quiet)} logged no error, so look there first"
     else:
-        lead = f". The launcher saw {ranks_on(left.ranks, hosts_of(left.ranks, job))} leave first" if left else ""
+        lead = f". The launcher saw {ranks_on(left, hosts_of(left, job))} leave first" if left else ""
     more = "Give" if any(log and log.network for log in logs.values()) else "Run again with NCCL_DEBUG=INFO, and give"
     # Ranks that finish at different times also log that a peer has gone.
     fatal = any(
@@ -167,7 +171,7 @@ def _only_echoes(job: JobErrors, first: Error, loud: list[str], logs: Mapping[st
         f"{KINDS[first.kind].meaning or 'the job failed'}, and this log does not say why",
         impact=f"the lines{f' of {fold(loud)}' if loud else ''} only echo an end or a failure elsewhere{lead}",
         advice=KINDS[first.kind].advice or f"{more} nodecheck the logs of all hosts, with their kernel logs.",
-        evidence=[quoted(first)],
+        evidence=[quoted(first), *_others(job, first)],
         involved=[*loud, *quiet],
     )
 

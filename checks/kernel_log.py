@@ -55,7 +55,7 @@ def xid(
         if gpus and gpus.probed:  # programs on GPUs that are hidden from us are someone else's
             events = [event for event in events if event.address in answering or xid_of(event).kind != "application"]
         # A GPU's gravest Xid speaks for the rest, and of equals the first.
-        events.sort(key=lambda event: (_XID_ORDER.index(xid_of(event).kind), event.code in (43, 154)))
+        events.sort(key=lambda event: (_XID_ORDER.index(xid_of(event).kind), event.code in (43, 45, 154)))
         lead = {event.address: event for event in reversed(events)}
         for _, group in by_fault(reversed(lead.values()), lambda event: (event.code, xid_of(event))):
             evidence = quoted([event for event in events if event.address in {one.address for one in group}])

@@ -54,3 +54,28 @@ def launch_binding(launch: Launch) -> Findings:
     elif cores or "--bind-to" in options:
         yield ok()
     yield skip("the cores of a task depend on the cluster's defaults")
+
+
+@check("net.launch", causes=["launch-failed"])
+def launch_on_every_host(launch: Launch) -> Findings:
+    """A script for several hosts starts its ranks on each of them, once."""
+    options = {option.name: option for option in launch.options}
+    value = {name: option.value or "" for name, option in options.items()}
+    nodes, tasks, fixed = (value.get(name, "") for name in ("--nodes", "--ntasks-per-node", "--node-rank"))
+    several = nodes.isdecimal() and nodes != "1"
+    under_srun = launch.commands[:2] == ["srun", "torchrun"]
+    ranks_each = value.get("--nproc-per-node", "1")
+    if several and launch.stays_local:
+        name, advice = "--nodes", "Put srun before the command that starts the job."
+        message = f"the script asks for {nodes} hosts, and without srun it runs only on the first"
+    elif several and under_srun and fixed.isdecimal() and value.get("--rdzv-backend", "static") == "static":
+        name, advice = "--node-rank", "srun bash -c 'torchrun --node-rank=$SLURM_NODEID ...'  # once, for all hosts"
+        message = f"srun gives all {nodes} hosts the same --node-rank={fixed}"
+    elif under_srun and tasks.isdecimal() and tasks != "1" and ranks_each != "1" and "--ntasks" not in options:
+        name, advice = "--ntasks-per-node", "#SBATCH --ntasks-per-node=1"
+        message = f"srun starts {tasks} torchruns on each host, and each of them starts all that host's ranks"
+    else:
+        yield ok() if several and "srun" in launch.commands else skip("the script does not use srun on several hosts")
+        return
+    impact = "the ranks do not all meet, so the job hangs or fails at its start"
+    yield warn("launch-failed", message, subject=name, impact=impact, advice=advice, evidence=[options[name].origin])

@@ -9,15 +9,17 @@ from nodecheck.knowledge.interfaces import (
     best_endpoint,
     endpoints,
     gloo_interfaces,
+    is_private,
     nccl_endpoints,
     reachable_endpoints,
     spans_hosts,
 )
 from nodecheck.knowledge.nccl_settings import assign, name_list, spelled, undo
 from nodecheck.knowledge.rails import compute_ports, is_fabric
-from nodecheck.model import Finding
+from nodecheck.knowledge.transport import leaves_host
+from nodecheck.model import Finding, Note
 from nodecheck.node.facts.gpu import Gpus
-from nodecheck.node.facts.nccl_log import NcclLog
+from nodecheck.node.facts.nccl_log import JobErrors, NcclLog
 from nodecheck.node.facts.net import Network
 from nodecheck.node.facts.rdma import Rdma
 from nodecheck.node.facts.settings import Settings
@@ -130,3 +132,34 @@ def interface_list(settings: Settings, network: Network | None, log: NcclLog | N
             evidence=[setting.origin],
         )
     yield ok()
+
+
+@check("nccl.log-interface", causes=[_UNREACHABLE])
+def logged_interface(job: JobErrors, logs: Mapping[str, NcclLog]) -> Findings:
+    """A pasted job that spans hosts uses only interfaces that other hosts can reach."""
+    if any(error.kind == "connect" for error in job.errors):
+        return  # nccl.errors names the interface, with the error
+    for host, log in logs.items():
+        used = [*log.interfaces, *filter(None, [(log.bootstrap or "").partition(":")[0]])]
+        private = [name for name in dict.fromkeys(used) if is_private(name)]
+        spans = log.nodes != 1 and len(log.local_ranks) != log.ranks and leaves_host(log)
+        if spans is False or not (private or "link-local" in log.signs):
+            continue
+        what = (
+            f"{fold(private)}, which other hosts cannot reach"
+            if private
+            else "a link-local address, which is not routed"
+        )
+        if spans or len(set(logs) - {""}) > 1:
+            place = log.places.get("interfaces" if set(private) & set(log.interfaces) else "bootstrap")
+            yield warn(
+                _UNREACHABLE,
+                f"NCCL uses {what}",
+                subject=_IFNAME,
+                impact="a job that takes it hangs as it starts, or at its first collective",
+                advice=f"Set {_IFNAME} to the interface that joins the hosts. Look in /etc/nccl.conf too.",
+                evidence=[place if private else log.signs["link-local"]],
+                hosts=[host],
+            )
+        else:
+            yield Note(f"NCCL uses {what}. That is harmless on one host; a job on several needs {_IFNAME}.")

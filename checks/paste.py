@@ -32,7 +32,7 @@ def one_run(job: JobErrors, logs: Mapping[str, NcclLog]) -> Findings:
     if job.runs > 1 and changes:
         yield unknown(
             "paste-mixes-runs",
-            f"the logs are of {job.runs} runs that differ in {listed(changes)}, and only the first one's are judged",
+            f"the logs are of {job.runs} runs that differ in {listed(changes)}, so a fault of one can go unseen",
             advice="Give nodecheck the logs of one run at a time.",
             evidence=changes.values(),
             involved=logs,

@@ -20,7 +20,7 @@ _SHORT = {"-N": "--nodes", "-n": "--ntasks", "-c": "--cpus-per-task", "-np": "--
 _KEPT = (
     *_SHORT.values(),
     *("--ntasks-per-node", "--gpus-per-task", "--gpus-per-node", "--gpu-bind", "--gres-flags", "--cpus-per-gpu"),
-    *("--cpu-bind", "--map-by", "--nproc-per-node", "--nnodes"),
+    *("--cpu-bind", "--map-by", "--nproc-per-node", "--nnodes", "--node-rank", "--rdzv-backend"),
 )
 _SWITCHES = ("--exclusive",)
 

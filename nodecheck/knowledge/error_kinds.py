@@ -66,6 +66,18 @@ _SHM = "Enlarge /dev/shm: --shm-size=16g for Docker, an emptyDir with medium: Me
 _SOCKETS = f"With all the job's hosts, this names the firewall, route or interface: {_RUN} --only net"
 _RENDEZVOUS = "Give every node the same MASTER_ADDR and MASTER_PORT, and read the first node's log."
 
+_ANY_ERROR = (
+    r"""(?<![\w='"./-])(?:ERROR|FATAL|CRITICAL)(?![\w='"./-])"""
+    r"|(?:^|[:\]] +)(?:[Ee]rror|[Ff]atal)(?:: | while | [\w ]{0,20}: )"
+    r"|^\[[EF]\d{0,4} \S|Segmentation fault|\(core dumped\)|^Killed$|: +\d+ Killed |command not found"
+)
+# Lines of scripts, and of the kernel, which has a reader of its own.
+_NOT_A_JOBS = (
+    r"\s*#|.{0,200}\b(?:echo|printf|grep) |.{0,100}(?:kernel: |NVRM: |\[tid )"
+    r"|\s*(?:<\d>)?\[(?: *\+?\d{1,9}\.\d{6}|\w{3} \w{3} +\d+ [\d:]{8} \d{4}|\w{3} ?\d+ \d\d:\d\d)\] (?!\[)"
+    r"|kern *:|\d+,\d+,\d+,|[\d-]{10}T[\d:]{8},\d{6}"
+)
+
 # A line is of the first kind that it matches.
 _KINDS = (
     Kind("verbs-absent", Role.HARMLESS, r"WARN (?:Failed to open lib(?:ibverbs|mlx5)|NET/IB ?: No device found)"),
@@ -96,11 +108,11 @@ _KINDS = (
         r"has failed to shutdown the rendezvous|\[Service thread\] Accept failed",
         meaning="`failed to shutdown the rendezvous` and `Accept failed` come as ranks leave at different times.",
     ),
-    Kind("launcher-summary", Role.HARMLESS, r"^ {0,8}(?:host +: \S+$|rank +: \d+ \(local_rank)"),
+    Kind("launcher-summary", Role.HARMLESS, r"^ {0,8}(?:host +: \S+$|rank +: \d+ \(local_rank|Root Cause \(first)"),
     Kind(
         "timeout",
         Role.PEER,
-        r"Watchdog caught collective operation timeout",
+        r"Watchdog caught collective|Rank \d+\] Watchdog(?: ca| c$|$)",  # it may be wrapped
         "collective-timeout",
         "a collective timed out",
         _INFO,
@@ -509,6 +521,14 @@ _KINDS = (
         "Choose another MASTER_PORT, or see who holds it: ss -ltnp",
     ),
     Kind(
+        "port-taken",
+        Role.WARNING,  # torchrun may go on as a client of whoever holds it
+        r"\[c10d\] The server socket has failed to listen",
+        "rendezvous-failed",
+        "the rendezvous port is taken, by an earlier job or by a second launcher on the same host",
+        "Start one launcher a host. Else choose another MASTER_PORT, or see who holds it: ss -ltnp",
+    ),
+    Kind(
         "store-unreachable",
         Role.PEER,
         r"The client socket has (?:timed out after|failed to connect to any)|RendezvousConnectionError",
@@ -593,6 +613,55 @@ _KINDS = (
         "Ask for more with --mem, or use fewer loader workers.",
     ),
     Kind(
+        "kernel-out-of-memory",
+        Role.WARNING,  # it may be old, or of another job
+        r"[Oo]ut of memory: Kill(?:ed)? process \d",
+        "job-out-of-memory",
+        "the kernel killed a process, because the host or its container ran out of memory",
+        "If that process was the job's, use fewer loader workers or ask for more memory.",
+    ),
+    Kind(
+        "kernel-hung-task",
+        Role.WARNING,
+        r"INFO: task .{1,60} blocked for more than \d+ seconds",
+        "process-stuck",
+        "a task hung in the kernel: in the GPU's driver, or on a slow or dead file system",
+        "The call trace below that line says which. If it names nvidia, drain the host and reboot it.",
+    ),
+    Kind(
+        "nccl-library",
+        Role.ROOT,
+        r"undefined symbol: p?nccl[A-Z]|(?:Error|libraries): libnccl\.so[.\d]*: cannot open shared object",
+        "nccl-library-wrong",
+        "the program finds no NCCL library, or an older one than it was built for",
+        "Keep one NCCL, the one that the program asks for: pip list | grep nccl; ldconfig -p | grep libnccl\n"
+        "Look at LD_LIBRARY_PATH and LD_PRELOAD too. mpirun passes them on only with -x.",
+    ),
+    Kind(
+        "launcher-login",
+        Role.PEER,
+        r"^ssh: (?:Could not resolve hostname|connect to host)|^Host key verification failed"
+        r"|^\S{0,200} ?Permission denied \(publickey",
+        "launch-failed",
+        "the launcher could not log in to a host",
+        "From the first host, this must work for each of the others, and ask nothing: ssh HOST true",
+    ),
+    Kind(
+        "launcher-slots",
+        Role.ROOT,
+        r"There are not enough slots available in the system",
+        "launch-failed",
+        "mpirun was asked for more ranks than its hosts have slots",
+        "Give each host its number of ranks: -H gpu01:8,gpu02:8, or slots=8 in the host file.",
+    ),
+    Kind(
+        "launcher-daemon",
+        Role.ECHO,
+        r"[OP]R?RTE (?:was unable to reliably start|does not know how to route|has lost communication)",
+        meaning="mpirun could not start or reach its daemon on another host",
+        advice="Try `mpirun -H HOST hostname`. All hosts need the same Open MPI in PATH, and no firewall between.",
+    ),
+    Kind(
         "node-failure",
         Role.ROOT,
         r"CANCELLED AT \S+ DUE TO NODE FAILURE|srun: error: Node failure on",
@@ -615,9 +684,17 @@ _KINDS = (
         "On the host: sudo dmesg -T | grep -i 'killed process'",
     ),
     Kind(
+        "exit-bus",
+        Role.PEER,
+        _ended("7", "SIGBUS|Bus error"),
+        "shm-too-small",
+        "a rank died of SIGBUS, most often because /dev/shm is full. Less likely: a mapped file changed under it",
+        f"Where the job runs: df -h /dev/shm\n{_SHM}",
+    ),
+    Kind(
         "exit-crashed",
         Role.PEER,
-        _ended("4|7|8|11", "SIG(?:ILL|BUS|FPE|SEGV)|Segmentation fault|Bus error"),
+        _ended("4|8|11", "SIG(?:ILL|FPE|SEGV)|Segmentation fault"),
         meaning="a rank crashed in native code",
         advice="Run with PYTHONFAULTHANDLER=1 to see where.",
     ),
@@ -674,6 +751,14 @@ _KINDS = (
         r"^[\w.]{0,100}[a-zA-Z](?:Error|Exception)(?:: |$)",
         meaning="the program raised an exception",
         advice="Read the traceback above that line.",
+    ),
+    Kind(
+        "unknown",
+        Role.AMBIENT,
+        rf"^(?!{_NOT_A_JOBS}).{{0,300}}?(?:{_ANY_ERROR})",
+        "error-unrecognised",
+        "there is an error of a kind that nodecheck does not know",
+        "Read the lines around it. If the job went on and did its work, it does not matter.",
     ),
     Kind(
         "uncaught-exception",

@@ -17,6 +17,13 @@ _MOST_INTERFACES = 16
 _CONTAINER_BRIDGE = re.compile(r"docker|virbr|br-[0-9a-f]{12}$|lx[cd]br|(cni-)?podman")
 
 
+def is_private(interface: str) -> bool:
+    """Whether, by its name, it ends inside its host."""
+    return (
+        interface == "lo" or interface.startswith(("veth", "cali", "lxc")) or bool(_CONTAINER_BRIDGE.match(interface))
+    )
+
+
 class Endpoint(NamedTuple):
     interface: str
     address: str

@@ -28,6 +28,8 @@ def first_real(errors: Sequence[Error]) -> Error | None:
 def _standing(error: Error) -> float:
     """In a job that failed, a warning that explains time-outs outranks them, and any other the echoes."""
     kind = KINDS[error.kind]
+    if kind.name == "unknown":
+        return Role.WARNING
     if kind.role is Role.WARNING:
         return Role.PEER - 0.5 if kind.name in ("port-error", "store-unresolved") else Role.ECHO - 0.5
     return kind.role + (0 if kind.role < Role.ECHO or kind.name == "peer-gone" else 0.25 if kind.meaning else 0.5)

@@ -52,12 +52,14 @@ def _timeout(stall: Stall, job: JobErrors, first: Error) -> Finding:
     if stall.behind:
         late = _who([wait.rank for wait in stall.behind], job)
         impact = f"{late} is still in {_call(stall.behind[0])}: the ranks are out of step, or its GPU stalled"
-    elif stall.unheard:
+    elif stall.unheard and stall.first.sequence != 1:
         impact = (
             f"the log shows no time-out of {_who(stall.unheard, job)}. If none is in their own log, they did not arrive"
         )
     elif stall.first.sequence == 1:
         impact = "no collective ever finished. That fits broken P2P (PCIe ACS, the IOMMU) or a blocked network path"
+        if stall.unheard:
+            impact += f", unless {_who(stall.unheard, job)}, of which the log shows no time-out, did not arrive"
         advice = f"If it runs with NCCL_P2P_DISABLE=1, it is P2P. This tries that and more: nodecheck run -w {HOSTS}"
     else:
         impact = (

@@ -57,7 +57,9 @@ def _find_absent(job: JobErrors, stall: Stall) -> None:
     silent = [rank for rank in range(world) if rank not in arrived]
     gaps = [rank for rank in silent if stall.waiting[0] < rank < stall.waiting[-1]]
     # A launcher kills the others at the first time-out, so silence tells only where the silent are few.
-    if len(silent) < len(arrived) or (len(silent) == len(arrived) and heard.issuperset(silent)):
+    # Where no collective ever finished, a broken path is likelier than several ranks that left no line at all.
+    few = len(silent) < len(arrived) and (sequence != 1 or len(silent) == 1)
+    if few or (len(silent) <= len(arrived) and heard.issuperset(silent)):
         stall.absent = silent
     elif stall.first.group and 0 < 3 * len(gaps) <= len(stall.waiting):
         stall.absent = gaps

@@ -74,7 +74,9 @@ def xid_of(event: KernelEvent) -> Xid:
     if event.code == _RECOVERY_CHANGED:
         action = re.search(r"to 0x0*[1-9a-f]\w* \(([\w ]{1,40})\)", event.text)
         return Xid("reset", f"the driver asks for: {action[1]}") if action else Xid("echo", "it recovered")
-    xid = _BY_CODE.get(event.code or 0, Xid("watch", "a number that nodecheck does not know"))
+    xid = _BY_CODE.get(event.previous or event.code or 0, Xid("watch", "a number that nodecheck does not know"))
+    if event.previous:  # whose own line may be lost. It ended the job, so it was not one of the mild ones
+        return Xid(xid.kind, f"clean-up after Xid {event.previous}: {xid.meaning}")
     # The Xids of NVLink 5 say whether they are fatal, unless the line is cut short.
     mild = event.severity == "nonfatal" or (event.severity is None and 144 <= (event.code or 0) <= 150)
     return Xid("watch", xid.meaning) if xid.kind == "reset" and mild else xid

@@ -23,6 +23,8 @@ _SHELL = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _SENTENCE = re.compile(r"""\s*\w+=[^\s"']+ [a-z]+\b(?!=)""")
+_PROGRAM = re.compile(r"\s*(?:python[\d.]*|torchrun|accelerate) ")
+_REMOTE = re.compile(r"srun|mpirun|mpiexec|ssh|pdsh|aprun|ibrun|deepspeed|horovod|\bray\b|^\s*(?:bash|sh|\./)", re.I)
 _LONGEST = 5000  # lines of shell
 _MOST_BAD_LINES = 20
 
@@ -49,7 +51,9 @@ def environment(lines: Sequence[Line]) -> Iterator[Reading]:
         return
     variables = [setting for setting in job.settings if setting.value is not None]
     facts: list[Fact] = [Settings(variables, unread=[setting for setting in job.settings if setting.caveat])]
-    if job.launch.commands:
+    commands = [line.text for line in lines if not line.text.lstrip().startswith("#")]
+    job.launch.stays_local = any(map(_PROGRAM.match, commands)) and not any(map(_REMOTE.search, commands))
+    if job.launch.commands or job.launch.stays_local:
         facts.append(job.launch)
     what = count(len(ours), "NCCL setting")
     if slurm or job.launch.commands:

@@ -4,6 +4,7 @@
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from nodecheck.knowledge.error_kinds import KINDS, Kind
@@ -16,6 +17,8 @@ from nodecheck.readers.stream import decoded
 SUSPECT = (
     *(b"NCCL", b"rror", b"xception", b"ailed", b"c10d", b"imed", b"peer", b"ignal", b"CANCELLED", b"SemLock"),
     *(b"(local_rank", b"host  ", b"host :", b"ailure", b"exit"),
+    *(b"ERROR", b"FATAL", b"CRITICAL", b"atal", b" fault", b"dumped", b"Killed", b"found", b"[E", b"[F"),
+    *(b"ssh: ", b"publickey", b"RTE ", b"slots", b"symbol", b"Kill ", b"blocked"),
 )
 GAVE_UP = b" [Async thread]"  # ends the one INFO line that tells of an error
 
@@ -30,7 +33,7 @@ _RANKS = [re.compile(rank) for rank in (r"\[rank(\d{1,6})\]", r"\bRank (\d{1,6})
 _TIME = re.compile(r"\[[EWF](\d{1,2})(\d\d) (\d\d:\d\d:\d\d)|\b20\d\d-(\d\d)-(\d\d)[ T_](\d\d:\d\d:\d\d)")
 _OWN_HOST = re.compile(r"([\w.-]{1,80}): Test (?:NCCL|CUDA) failure|srun: error: ([\w.-]{1,80}): task")
 _WORK = re.compile(
-    r"WorkNCCL\((?:SeqNum=(\d{1,12}), )?OpType=(\w{1,40})(?:, NumelIn=(\d{1,15}))?.{0,80}?Timeout\(ms\)=(\d{1,12})"
+    r"WorkNCCL\((?:SeqNum=(\d{1,12}),)?OpType=(\w{1,40})(?:,NumelIn=(\d{1,15}))?.{0,80}?Timeout\(ms\)=(\d{1,12})"
 )
 _ENQUEUED = re.compile(r"ast enqueued (?:NCCL )?work: (\d{1,12})")
 _GROUP = re.compile(r"\[PG (?:ID )?(\d{1,6})")
@@ -38,15 +41,25 @@ _GLOO_WAIT = re.compile(r"Timed out waiting (\d{1,12})ms")
 _SUMMARY_HOST = re.compile(r"host +: ([\w.-]{1,80})")
 _SUMMARY_RANK = re.compile(r"rank +: (\d{1,6}) \((local_rank: \d{1,3})")
 _SUMMARY_EXIT = re.compile(r"exitcode +: ")
-_AT_WORK = re.compile(r"(?:by watchdog at|Timeout at NCCL) work: (\d{1,12})")
+_AT_WORK = re.compile(r"(?:(?:by watchdog at|Timeout at NCCL) work: |WorkNCCL\(SeqNum=(?=\d+,))(\d{1,12})")
 _LOGGER = re.compile(r"^\s*(?:\[[EWF]\d{0,4} [^\]]{0,80}\] ?|what\(\): +|\[PG [^\]]{0,80}\] +|\[Rank \d+\] )+")
 
 
 def classify(line: bytes) -> Kind | None:
     text = _message(line)
-    if (INFO in line and GAVE_UP not in line) or not _ANY.search(text):
+    is_source = text.lstrip().startswith("raise ")  # in a traceback
+    if is_source or (INFO in line and GAVE_UP not in line) or not _ANY.search(text):
         return None
     return next(kind for pattern, kind in _PATTERNS if pattern.search(text))
+
+
+def unwrapped(line: bytes, following: Sequence[bytes]) -> bytes:
+    """The watchdog's long line, with what a terminal or an editor moved to the next ones."""
+    for rest in following:
+        if b"ran for" in line or b"Rank " in rest or b"NCCL " in rest:
+            break
+        line = line.rstrip() + b" " + plain(decoded(rest[:_LONGEST])).encode()
+    return line
 
 
 def _message(line: bytes) -> str:
@@ -57,8 +70,14 @@ def _message(line: bytes) -> str:
     if GAVE_UP in line:
         return decoded(line.rpartition(INFO)[2][:_LONGEST]).strip()
     start = line.rstrip(b"\r").rfind(b"\r") + 1
-    text = plain(decoded(line[start : start + _LONGEST]))
+    text = plain(_abridged(decoded(line[start:]), _LONGEST))
     return plain(text.partition(": ")[2]) if label_of(text) else text
+
+
+def _abridged(text: str, longest: int) -> str:
+    """Launchers put a whole command line before the exit code, so the end is kept too."""
+    end = longest // 5
+    return text if len(text) <= longest else f"{text[: longest - end - 5]} ... {text[-end:]}"
 
 
 @dataclass
@@ -79,6 +98,7 @@ class ErrorReader:
     _exits: dict[str, list[_Seen]] = field(default_factory=dict)
     _summary_host: str | None = None
     _summary_rank: int | None = None
+    _at_root_cause: bool = False
 
     def read(self, kind: Kind, line: bytes, file: str, number: int) -> None:
         if kind.numbered:  # its shape does not tell which it is
@@ -121,7 +141,7 @@ class ErrorReader:
         if seen := self._seen.get(key):
             seen.error.count += 1
         elif len(self._seen) < _MOST or not kind.echo:
-            text = " ".join(_LOGGER.sub("", _message(line).rpartition("NCCL WARN ")[2]).split())[:300]
+            text = _abridged(" ".join(_LOGGER.sub("", _message(line).rpartition("NCCL WARN ")[2]).split()), 300)
             ranks = [] if rank is None else [rank]
             error = Error(kind.name, text, host, ranks, time=_time(decoded(line[:200])), at=f"{file}:{number}")
             self._seen[key] = _Seen(error, process, task)
@@ -130,10 +150,15 @@ class ErrorReader:
 
     def _read_summary(self, text: str, file: str) -> None:
         """torchrun names a rank that left by its local rank, and only later by its rank and host."""
-        if host := _SUMMARY_HOST.search(text):
+        if "Root Cause" in text:
+            self._at_root_cause = True
+        elif host := _SUMMARY_HOST.search(text):
             self._summary_host = host[1]
         elif self._summary_host and (found := _SUMMARY_RANK.search(text)):
             self._summary_rank = int(found[1])
+            if self._at_root_cause:
+                self._job.left_first.append(self._summary_rank)
+            self._at_root_cause = False
             self._job.host_of_rank[self._summary_rank], self._summary_host = self._summary_host, None
             for seen in self._exits.get(file, ()):
                 if not seen.error.ranks and f"{found[2]} " in seen.error.text:
@@ -182,12 +207,12 @@ class ErrorReader:
 
 
 def _wait(rank: int, text: str, at: str) -> Wait | None:
-    if work := _WORK.search(text):
+    if work := _WORK.search(text.replace(" ", "")):  # it may have been wrapped inside a word
         sequence, elements = (int(number) if number else None for number in (work[1], work[3]))
         return Wait(rank, sequence, work[2], elements, int(work[4]) / 1000, at=at)
     if gloo := _GLOO_WAIT.search(text):
         return Wait(rank, operation="a gloo collective", seconds=int(gloo[1]) / 1000, at=at)
-    found = _AT_WORK.search(text)  # the line that names the call may be lost
+    found = _AT_WORK.search(text)  # the line that names the call may be lost, or cut short
     return found and Wait(rank, int(found[1]), at=at)
 
 

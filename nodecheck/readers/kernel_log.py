@@ -75,7 +75,7 @@ def kernel_log(lines: Sequence[Line]) -> Iterator[Reading]:
 
 def _kernel(lines: Sequence[Line], host: str | None) -> Iterator[Reading]:
     log = KernelLog()
-    own = [line for line in lines if log.add(line.text, at=line.at) or _is_stamped(line.text)]
+    own = [line for line in _whole_records(lines) if log.add(line.text, at=line.at) or _is_stamped(line.text)]
     if not own:
         return
     drivers = [load[1] for line in own if (load := _DRIVER.search(line.text))]
@@ -87,6 +87,13 @@ def _kernel(lines: Sequence[Line], host: str | None) -> Iterator[Reading]:
         understood += f": {_summary(log)}{_age(log, own)}"
     guest = [System(guest=True)] if any(_GUEST.search(line.text) for line in own) else []
     yield Reading([log, *guest], understood, own[0], host)
+
+
+def _whole_records(lines: Sequence[Line]) -> Iterator[Line]:
+    """The driver names a GPU on one line, and says on the next two what is wrong with it."""
+    for index, line in enumerate(lines):
+        rest = lines[index + 1 : index + 3] if "NVRM: The NVIDIA GPU " in line.text else ()
+        yield line._replace(text=" ".join([line.text, *(more.text.partition("NVRM: ")[2] for more in rest)]))
 
 
 def _summary(log: KernelLog) -> str:

@@ -7,6 +7,7 @@ While a log streams by, each host's distinct lines are only counted. They are ma
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -29,10 +30,12 @@ SIGNS = {
     "no-mlx5": r"(?:Failed to|Could not) open libmlx5",
     "gdr-unavailable": r"GPU Direct RDMA Disabled for HCA",
     "gdr-too-far": r"GPU Direct RDMA Disabled for GPU",
+    "link-local": r"(?:NET/Socket|Bootstrap) ?: Using.{0,2000}:(?:fe80:|169\.254\.)",
     "started": r"Init START",
     "efa": r"Selected [Pp]rovider is efa",
     "ofi-tcp": r"Selected [Pp]rovider is (?:tcp|sockets)",
 }
+_FAST_PATHS = {"other-GPUDirect RDMA": (b"GDRDMA", b"NET/"), "other-P2P": (b"P2P/", b"SHM")}
 _SIGNS = {name: re.compile(pattern) for name, pattern in SIGNS.items()}
 _TELLING = re.compile(
     "|".join(
@@ -79,6 +82,7 @@ class InfoReader:
         self.communicators: dict[tuple[str, str, int], tuple[int, int]] = {}  # (host, pid, GPU): (ranks, rank)
         self._lines: dict[str, dict[bytes, list[int]]] = defaultdict(dict)
         self._links: dict[tuple[bytes, bytes], list[int]] = {}  # a short cut into `_lines`
+        self._ways: dict[tuple[str, str], dict[bytes, str]] = defaultdict(dict)  # (host, pid): its paths, where first
         self._places: list[str] = []
         self._last = "", UNNAMED  # file and host of the latest line
         self._bare: dict[tuple[str, str, str], tuple[str, str]] = {}  # (file, version, label): (place, host before)
@@ -108,6 +112,7 @@ class InfoReader:
             seen[0] += 1
             if via and len(self._links) < _MOST_THREADS and len(head) < 200:
                 self._links[head, path] = seen
+                self._ways[process.host, process.pid].setdefault(path, f"{file}:{number}")
 
     def process(self, head: bytes) -> Process:
         """By the text before `NCCL INFO` or `NCCL WARN`."""
@@ -134,6 +139,17 @@ class InfoReader:
         """Each start of a job gives a rank a new process."""
         starts = Counter((host, gpu, member) for (host, _, gpu), member in self.communicators.items() if member[0] > 1)
         return max(starts.values(), default=1)
+
+    def _changed_paths(self) -> Iterator[tuple[str, str, str]]:
+        """Host, sign and place, where a rank had a fast path in one run and not in another."""
+        for sign, (fast, slow) in _FAST_PATHS.items():
+            first: dict[tuple[object, ...], bool] = {}
+            for (host, pid, gpu), member in self.communicators.items():
+                ways = self._ways.get((host, pid), {})
+                places = [at for path, at in ways.items() if fast in path or slow in path]
+                is_fast = any(fast in path for path in ways)
+                if places and first.setdefault((host, gpu, member), is_fast) != is_fast:
+                    yield host, sign, places[0]
 
     def _note_rank(self, process: Process, text: bytes) -> bytes:
         found = _COMMUNICATOR.search(text.decode(errors="replace"))
@@ -184,6 +200,8 @@ class InfoReader:
         for place, times, host, text in sorted(lines):
             log, settings = found.setdefault(self.host(host), (NcclLog(), Settings(partial=True)))
             _interpret(decoded(text).partition("\r")[0].rstrip(), times, self._places[place], log, settings)
+        for host, sign, at in self._changed_paths():
+            found[self.host(host)][0].signs.setdefault(sign, at)
         origins: dict[tuple[str, str | None], str] = {}  # one for all hosts, so that their findings fold
         for setting in (setting for _, settings in found.values() for setting in settings.variables):
             setting.origin = origins.setdefault((setting.name, setting.value), setting.origin)

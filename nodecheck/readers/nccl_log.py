@@ -28,6 +28,11 @@ def is_of_a_job(job: JobErrors) -> bool:
     return any(KINDS[error.kind].role is not Role.AMBIENT for error in job.errors)
 
 
+def stray_error(job: JobErrors) -> Error | None:
+    """The first such error. Beside output that we can judge, it keeps that from passing."""
+    return next((error for error in job.errors if KINDS[error.kind].role is Role.AMBIENT), None)
+
+
 def understood(facts: dict[str, tuple[NcclLog, Settings]], job: JobErrors) -> str:
     logs = {host: log for host, (log, _) in facts.items()}
 

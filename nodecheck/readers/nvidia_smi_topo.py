@@ -13,6 +13,9 @@ from nodecheck.words import count, listed
 
 _GPU = re.compile(r"GPU(\d{1,3})")
 _CELL = re.compile(r"X|NV\d{1,3}|PIX|PXB|PHB|NODE|SYS|SOC|C2C")
+# Where a terminal's edge or a clipboard has swallowed the tab: `NODENODE`, `SYS0-31`, `NIC3NIC4`.
+_FUSED_CELLS = re.compile(rf"\b((?:{_CELL.pattern}){{1,64}})((?<=[A-Z])\d[\d,-]*)?(?!\S)")
+_FUSED_NAMES = re.compile(r"(?<=\d)(?=GPU\d|NIC\d|mlx\d_|CPU |X\s|NV\d|PIX|PXB|PHB|NODE|SYS)")
 _P2P_CELLS = {"OK", "NS", "CNS", "GNS", "TNS"}  # of `topo -p2p`, whose rows look alike
 _NAME = re.compile(r"[A-Za-z][\w.-]{1,60}")
 _CPUS = re.compile(r"\d{1,5}([,-]\d{1,5}){0,500}")
@@ -51,7 +54,7 @@ def nvidia_smi_topo(lines: Sequence[Line]) -> Iterator[Reading]:
 def _matrices(lines: Sequence[Line]) -> list[_Matrix]:
     matrices: list[_Matrix] = []
     for line in lines:
-        name, *words = line.text.replace("|", " ").replace("`", " ").split() or [""]
+        name, *words = _words(line.text) or [""]
         cells = [*takewhile(_CELL.fullmatch, words)]
         if cells and _NAME.fullmatch(name) and (matrices or "X" in cells) and not _P2P_CELLS.intersection(words):
             if not matrices or name in matrices[-1].rows:
@@ -65,6 +68,11 @@ def _matrices(lines: Sequence[Line]) -> list[_Matrix]:
         elif matrices and (entry := _LEGEND.fullmatch(line.text)):
             matrices[-1].legend.setdefault(entry[1], entry[2])
     return matrices
+
+
+def _words(text: str) -> list[str]:
+    text = _FUSED_NAMES.sub(" ", text.replace("|", " ").replace("`", " "))
+    return _FUSED_CELLS.sub(lambda fused: " ".join([*_CELL.findall(fused[1]), fused[2] or ""]), text).split()
 
 
 def _header(words: list[str]) -> list[str] | None:

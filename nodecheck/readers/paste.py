@@ -6,8 +6,10 @@ from functools import cache
 from nodecheck.case import Case
 from nodecheck.catalogue import modules_of
 from nodecheck.errors import InputError
+from nodecheck.knowledge.log_errors import quoted
 from nodecheck.node.facts import Fact, HostFact
 from nodecheck.node.facts.collective import Collectives
+from nodecheck.node.facts.nccl_log import Error
 from nodecheck.node.facts.paste import Overflow, Pasted
 from nodecheck.readers import nccl_log
 from nodecheck.readers.dirt import by_host, real_host
@@ -48,12 +50,13 @@ class Paste:
         """Only now are all host names known, which the lines of any file may need."""
         case, logs, job = self._case, self._info.facts(), self._errors.facts()
         self._pieces += [Piece(list(facts), "log", "", host) for host, facts in logs.items()]
-        has_log = bool(logs or job.versions) or nccl_log.is_of_a_job(job)
-        of_the_log = [scan for scan in self._scans if has_log and scan.is_log]
         understood = {scan: list(self._read_output(scan, set(logs))) for scan in self._scans}
+        stray = nccl_log.stray_error(job)
+        has_log = bool(logs or job.versions or (stray and any(understood.values()))) or nccl_log.is_of_a_job(job)
+        of_the_log = [scan for scan in self._scans if has_log and scan.is_log]
         unread = [scan for scan, lines in understood.items() if not lines and scan not in of_the_log]
         if len(unread) == len(self._scans):
-            raise InputError(self._refusal())
+            raise InputError(self._refusal(stray))
         if has_log:
             case.cluster.add(job)
             case.context.append(f"{_files(of_the_log)}: {nccl_log.understood(logs, job)}")
@@ -96,15 +99,16 @@ class Paste:
                 merge_into(cluster, fact, start.at)
         self._pieces += [Piece(facts, kind.name, start.file, host, start.at) for host in hosts if facts]
 
-    def _refusal(self) -> str:
+    def _refusal(self, stray: Error | None) -> str:
         if all(scan.is_empty for scan in self._scans):
             return f"nothing to read in {_files(list(self._scans))}: it is empty"
         losses = dict.fromkeys(loss for stream in self._scans.values() for loss in stream.losses)
+        error = f"This error shows nothing of a cluster:\n  {quoted(stray)}\n" if stray else ""
         kinds = sorted([nccl_log.NAME, *(each.name for each in formats())], key=str.lower)
         return "\n  ".join(
             [
                 f"found nothing to judge in {_files(list(self._scans))}{f' ({listed(losses)})' if losses else ''}. "
-                "nodecheck reads:",
+                f"{error}nodecheck reads:",
                 *kinds,
                 "its own JSON reports",
             ]

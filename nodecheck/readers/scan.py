@@ -12,7 +12,7 @@ from typing import Literal
 
 from nodecheck.knowledge.error_kinds import Kind
 from nodecheck.readers.format import Format, Line
-from nodecheck.readers.job_errors import GAVE_UP, SUSPECT, ErrorReader, classify
+from nodecheck.readers.job_errors import GAVE_UP, SUSPECT, ErrorReader, classify, unwrapped
 from nodecheck.readers.nccl_info import INFO, InfoReader, is_telling
 from nodecheck.readers.stream import decoded
 from nodecheck.readers.windows import Windows
@@ -81,7 +81,9 @@ class Scan:
             if use.info:
                 read_info(line, file, number)
             if use.error:
-                self._errors.read(use.error, line, file, number)
+                after = number - self._number + 1
+                whole = unwrapped(line, lines[after : after + 3]) if use.error.name == "timeout" else line
+                self._errors.read(use.error, whole, file, number)
             if use.formats:
                 self._trigger(use, number)
         self._number += len(lines)

@@ -107,6 +107,16 @@ LINES = {
     "[ERROR] [launch.py:325:sigkill_handler] ['python', 'train.py'] exits with return code = -9": "job-out-of-memory",
     "ProcessExitedException: process 3 terminated with signal SIGKILL": "job-out-of-memory",
     "mpirun noticed that process rank 3 with PID 0 on node gpu01 exited on signal 11 (Segmentation": "job-failed",
+    "E0312 10:00:00 api.py:869] failed (exitcode: -7) local_rank: 2 (pid: 77) of binary: python": "shm-too-small",
+    "ImportError: /venv/libtorch_cuda.so: undefined symbol: ncclCommShrink": "nccl-library-wrong",
+    "./perf: error while loading shared libraries: libnccl.so.2: cannot open shared object file": "nccl-library-wrong",
+    "ssh: connect to host gpu02 port 22: Connection refused": "launch-failed",
+    "ann@gpu02: Permission denied (publickey,password).": "launch-failed",
+    "There are not enough slots available in the system to satisfy the 16": "launch-failed",
+    "ORTE was unable to reliably start one or more daemons.": "job-failed",
+    "[E socket.cpp:1] [c10d] The server socket has failed to listen on any local address.": "rendezvous-failed",
+    "[ 99.000001] Out of memory: Killed process 77 (python) total-vm:1kB": "job-out-of-memory",
+    "[ 99.000002] INFO: task python:77 blocked for more than 120 seconds.": "process-stuck",
     "srun: error: gpu02: tasks 8-9: Killed": "job-out-of-memory",
     "api.SignalException: Process 77 got signal: 1": "job-failed",
 }
@@ -177,10 +187,10 @@ def test_a_cuda_failure_in_nvls_points_to_fabric_manager():
     assert only(text).cause == "fabric-manager-down"
 
 
-def test_an_exception_that_the_job_survived_is_no_failure():
-    report = judged(pasted(job() + "requests.exceptions.ConnectionError: retrying\nstep 2\n"))
-    assert report.status == "pass"
-    assert any(note.endswith("ConnectionError: retrying") for note in report.notes)
+def test_an_exception_that_the_job_may_have_survived_is_neither_a_failure_nor_a_pass():
+    finding = only(job() + "requests.exceptions.ConnectionError: retrying\nstep 2\n")
+    assert finding.status == "warn"
+    assert finding.evidence[0].endswith("ConnectionError: retrying")
 
 
 def test_the_rank_that_does_not_report_is_the_one_that_did_not_arrive():

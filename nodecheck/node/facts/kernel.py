@@ -19,6 +19,7 @@ _DRIVER = r"(?:(?P<driver>[\w-]{1,32}) )?"
 _PATTERNS = (
     ("xid", r"NVRM: Xid \((?:PCI:)?(?P<address>[^ )]{0,20})[^)]{0,40}\): (?P<code>\d{1,4})\b"),
     ("off-bus", rf"NVRM: GPU (?:at )?{_ADDRESS}:? (?:GPU )?has fallen off the bus"),
+    ("off-bus", rf"NVRM: The NVIDIA GPU {_ADDRESS}[\s\S]{{0,300}}?fallen off the bus"),
     ("gpu-init", rf"NVRM: GPU {_ADDRESS}: RmInitAdapter failed"),
     ("api-mismatch", r"NVRM: API mismatch"),
     # An event's further lines, "Severity" and "Data", do not match: it counts once.
@@ -49,6 +50,12 @@ class KernelEvent:
     age: float | None = None  # seconds
     at: str | None = None
 
+    @property
+    def previous(self) -> int | None:
+        """The Xid that this one says it follows from."""
+        match = re.search(r"caused by previous Xid (\d{1,4})\b", self.text) if self.code == 45 else None
+        return int(match[1]) if match else None
+
 
 @dataclass
 class KernelLog(HostFact, key="kernel-log"):
@@ -75,7 +82,7 @@ class KernelLog(HostFact, key="kernel-log"):
 
 
 def _identity(event: KernelEvent) -> tuple[object, ...]:
-    return event.code, event.address, event.kind, event.severity
+    return event.code, event.address, event.kind, event.severity, event.previous
 
 
 def _parse(line: str) -> KernelEvent | None:

@@ -83,3 +83,4 @@ class JobErrors(ClusterFact, key="job_errors"):
     runs: int = 1  # times that the same ranks were started
     host_of_rank: dict[int, str] = field(default_factory=dict)
     heard: list[int] = field(default_factory=list)  # the ranks that the log has any line of
+    left_first: list[int] = field(default_factory=list)  # the rank that each torchrun names as its root cause

@@ -63,3 +63,4 @@ class Launch(HostFact, key="launch"):
     # By long name, from #SBATCH lines and then from the srun or mpirun line: "--gpus-per-task", "--bind-to".
     options: list[Setting] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)  # the launchers on that line, outermost first: srun, torchrun
+    stays_local: bool = False  # it runs a program, and nothing in it could start one on another host
