@@ -154,7 +154,7 @@ def _set_aside(job: JobErrors, first: Error) -> str | None:
 def _only_echoes(job: JobErrors, first: Error, loud: list[str], logs: Mapping[str, NcclLog | None]) -> Finding:
     quiet = [host for host in logs if host and loud and host not in loud] if first.kind == "peer-gone" else []
     exits = (error.ranks for error in job.errors if error.kind in ("exit", "exit-error") and error.ranks)
-    left = sorted(set(job.left_first)) or next(exits, None)
+    left = sorted(set(job.left_first)) or next(exits, [])
     if 0 < len(quiet) <= len(loud):
         lead = f". {fold(quiet)} logged no error, so look there first"
     else:

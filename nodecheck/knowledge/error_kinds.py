@@ -70,6 +70,8 @@ _ANY_ERROR = (
     r"""(?<![\w='"./-])(?:ERROR|FATAL|CRITICAL)(?![\w='"./-])"""
     r"|(?:^|[:\]] +)(?:[Ee]rror|[Ff]atal)(?:: | while | [\w ]{0,20}: )"
     r"|^\[[EF]\d{0,4} \S|Segmentation fault|\(core dumped\)|^Killed$|: +\d+ Killed |command not found"
+    r"|Assertion .{1,200} failed|Check failed: |^Exception in thread |^Aborted$|Bus error|Illegal instruction$"
+    r"|what\(\): +\S|^Exception: "
 )
 # Lines of scripts, and of the kernel, which has a reader of its own.
 _NOT_A_JOBS = (
@@ -107,6 +109,13 @@ _KINDS = (
         Role.HARMLESS,
         r"has failed to shutdown the rendezvous|\[Service thread\] Accept failed",
         meaning="`failed to shutdown the rendezvous` and `Accept failed` come as ranks leave at different times.",
+    ),
+    Kind(
+        "not-destroyed",
+        Role.HARMLESS,
+        r"process group has NOT been destroyed|destroy_process_group\(\) was not called",
+        meaning="The warning that the process group was not destroyed comes as a program ends, and is never why it "
+        "did. torch.distributed.destroy_process_group() at the end silences it.",
     ),
     Kind("launcher-summary", Role.HARMLESS, r"^ {0,8}(?:host +: \S+$|rank +: \d+ \(local_rank|Root Cause \(first)"),
     Kind(
@@ -183,6 +192,14 @@ _KINDS = (
         "nccl-ranks-disagree",
         "the ranks built different models. If one is said to have 0 parameters, their first collective failed instead",
         "Print the number of parameters on each rank before DDP wraps the model. If they agree: " + _RUN,
+    ),
+    Kind(
+        "ddp-gradients",
+        Role.ROOT,
+        r"Error: Expected to (?:have finished reduction in the prior|mark a variable ready only once)",
+        meaning="DDP got no gradient for a parameter, or got it twice. That is the program's fault, not the cluster's",
+        advice="TORCH_DISTRIBUTED_DEBUG=DETAIL names it. Freeze an unused one, or set find_unused_parameters=True; "
+        "with checkpointing, set use_reentrant=False.",
     ),
     Kind(
         "shm-removed",
@@ -419,10 +436,20 @@ _KINDS = (
         "Install a build for the `CUDA Version` that nvidia-smi shows, or upgrade the driver (root, reboot).",
     ),
     Kind(
+        "driver-differs",
+        Role.ROOT,
+        r"unsupported display driver / cuda driver combination|forward compatibility was attempted on non",
+        "cuda-not-starting",
+        "libcuda is not the running driver's: the driver was upgraded as it ran, or is too old for a container's CUDA",
+        "If nvidia-smi fails on the host too, reboot it. Else take /usr/local/cuda/compat out of the library path, use "
+        "an image with an older CUDA, or upgrade the driver.",
+    ),
+    Kind(
         "no-gpu",
         Role.ROOT,
         _cuda("no CUDA-capable device")
-        + r"|Error: (?:No CUDA GPUs are available|Found no NVIDIA driver|CUDA unknown error|.{0,60}no GPUs found)",
+        + r"|Error: (?:No CUDA GPUs are available|Found no NVIDIA driver|CUDA unknown error|.{0,60}no GPUs found)"
+        r"|Warning: CUDA initialization: |Unexpected error from cudaGetDeviceCount(?!.*out of memory)",
         "cuda-not-starting",
         "CUDA finds no GPU: the job was given none, or the driver does not work",
         "Where the job runs: echo $CUDA_VISIBLE_DEVICES; nvidia-smi 2>&1 | nodecheck diagnose -",

@@ -19,6 +19,7 @@ SUSPECT = (
     *(b"(local_rank", b"host  ", b"host :", b"ailure", b"exit"),
     *(b"ERROR", b"FATAL", b"CRITICAL", b"atal", b" fault", b"dumped", b"Killed", b"found", b"[E", b"[F"),
     *(b"ssh: ", b"publickey", b"RTE ", b"slots", b"symbol", b"Kill ", b"blocked"),
+    *(b"CUDA", b"driver", b"compatibility", b"Aborted", b"Illegal", b"what()"),
 )
 GAVE_UP = b" [Async thread]"  # ends the one INFO line that tells of an error
 

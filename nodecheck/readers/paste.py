@@ -103,7 +103,7 @@ class Paste:
         if all(scan.is_empty for scan in self._scans):
             return f"nothing to read in {_files(list(self._scans))}: it is empty"
         losses = dict.fromkeys(loss for stream in self._scans.values() for loss in stream.losses)
-        error = f"This error shows nothing of a cluster:\n  {quoted(stray)}\n" if stray else ""
+        error = f"It holds an error that nodecheck does not know:\n  {quoted(stray)}\n" if stray else ""
         kinds = sorted([nccl_log.NAME, *(each.name for each in formats())], key=str.lower)
         return "\n  ".join(
             [

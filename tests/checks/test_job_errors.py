@@ -117,6 +117,9 @@ LINES = {
     "[E socket.cpp:1] [c10d] The server socket has failed to listen on any local address.": "rendezvous-failed",
     "[ 99.000001] Out of memory: Killed process 77 (python) total-vm:1kB": "job-out-of-memory",
     "[ 99.000002] INFO: task python:77 blocked for more than 120 seconds.": "process-stuck",
+    "RuntimeError: Expected to have finished reduction in the prior iteration before starting": "job-failed",
+    "RuntimeError: Error 804: forward compatibility was attempted on non supported HW": "cuda-not-starting",
+    "cuda.py:1: UserWarning: CUDA initialization: CUDA driver initialization failed": "cuda-not-starting",
     "srun: error: gpu02: tasks 8-9: Killed": "job-out-of-memory",
     "api.SignalException: Process 77 got signal: 1": "job-failed",
 }

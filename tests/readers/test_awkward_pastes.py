@@ -88,6 +88,9 @@ UNKNOWN = [
     "run.sh: line 9: 4711 Segmentation fault (core dumped) python train.py",
     "Fatal Python error: something new",
     "Killed",
+    "python: kernel.cu:9: void f(): Assertion `n > 0' failed.",
+    "F0312 10:00:00.1 77 a.cc:9] Check failed: something new",
+    "  what():  something new",
 ]
 
 
@@ -118,6 +121,7 @@ def test_an_unknown_error_is_quoted_beside_echoes_and_alone():
         "I get this error: it hangs",
         "[    1.000001] ACPI Error: no handler",
         "Link 0: CRC Errors: 0",
+        "[rank0]:[W312 10:00:00.1 ProcessGroupNCCL.cpp:1] WARNING: destroy_process_group() was not called before exit",
     ],
 )
 def test_not_every_mention_of_an_error_is_one(line):
