@@ -31,7 +31,7 @@ def names(settings: Settings, torch: Torch | None, log: NcclLog | None) -> Findi
             yield Note(f"{setting.name} is not read by NCCL 2.30 or PyTorch 2.13; a plugin or a framework may read it.")
         elif known and known.reader == "removed" and not settings.partial:
             if not (version and known.until and release(version) <= release(known.until)):
-                since = f"NCCL has not read it since {known.until}" if known.until else "PyTorch no longer reads it"
+                since = f"NCCL last read it in {known.until}" if known.until else "PyTorch no longer reads it"
                 message = f"{spelled(setting)}: {since}" + (f"; see {known.successor}" if known.successor else "")
                 advice = undo(setting, settings)
                 yield warn(

@@ -114,7 +114,7 @@ def iommu(pci: Pci, gpus: Gpus | None, rdma: Rdma | None, system: System | None)
             f"the IOMMU translates the addresses of {subject}; expected passthrough or off",
             subject=subject,
             impact="P2P and GPUDirect RDMA can be slow or hang",
-            advice="Add iommu=pt to GRUB_CMDLINE_LINUX in /etc/default/grub, then: sudo update-grub && sudo reboot",
+            advice="Add iommu=pt to GRUB_CMDLINE_LINUX in /etc/default/grub; sudo update-grub; drain, then reboot",
         )
     else:
         yield skip(_NO_PEERS)

@@ -75,7 +75,10 @@ def _not_up(status: Status, ports: list[Port], rails: Rails, host: str) -> Findi
         cost = "NCCL leaves such a port out. That is harmless only if it is not meant to carry the job"
     if waiting := [port for port in ports if port.state in WAITING]:
         message = f"{ports_do(waiting, 'has', 'have')} a link but state {waiting[0].state}, not ACTIVE"
-        advice = "Start a subnet manager on that fabric (on its switch, or: sudo systemctl enable --now opensm)"
+        advice = (  # a second subnet manager can take over a shared fabric
+            "If other hosts on that fabric are ACTIVE, follow this port's cable and check its switch's uplinks.\n"
+            "Only if none is, start a subnet manager: on the switch, or sudo systemctl enable --now opensm"
+        )
         yield found(status, "rdma-port-init", waiting, message + ": no subnet manager answers", cost, advice)
     if dead := [port for port in ports if port.state and port.state not in WAITING]:
         why = ", ".join(sorted({port.physical for port in dead if port.physical}))

@@ -13,11 +13,12 @@ from nodecheck.words import figure, fold, listed
 _FIXES = {"settings": "setting-harmful", "interface": "interface-slow", "adapters": "adapters-slow"}
 _ACS = "Turn ACS off in the BIOS and boot with iommu=pt (root, a reboot). To see it: sudo lspci -vvv | grep ACSCtl"
 _ATS = "Ask the provider to turn ATS on for the adapters and to supply NCCL_TOPO_FILE. A guest needs ACS left on."
+_PEERS = "Ask the provider whether this kind of guest has P2P between its GPUs. A guest needs ACS left on."
 _RESET = "Stop Fabric Manager, reset the GPUs and start it again; or reboot (root)."
 _ROUTE = "Check the GID, MTU and routes between the RDMA ports, for a start with ib_write_bw."
 _BROKEN = {  # the cause, the fault, and its real fix on bare metal and in a guest
     "gpudirect": ("gpudirect-broken", "GPUDirect RDMA is broken, most often by ACS", _ACS, _ATS),
-    "p2p": ("p2p-broken", "P2P between the GPUs is broken, most often by ACS or the IOMMU", _ACS, _ATS),
+    "p2p": ("p2p-broken", "P2P between the GPUs is broken, most often by ACS or the IOMMU", _ACS, _PEERS),
     "nvls": ("nvls-broken", "NVLink SHARP is broken, most often by a restart of Fabric Manager", _RESET, _RESET),
     "rdma": ("rdma-broken", "RDMA between the hosts is broken", _ROUTE, _ROUTE),
 }

@@ -73,7 +73,7 @@ def test_no_job_and_then_a_healthy_one_across_hosts(make_cluster):
 def test_the_slow_rank_is_named_with_its_host(make_cluster):
     run = across(make_cluster(2), "--sample-ms", 3, "--step-ms", 10, "--slow-rank", 1)
     assert run.problems == {("slow-rank", "h2")}, run
-    assert "too few loader workers" in run.findings[0]["message"]
+    assert run.findings[0]["message"].startswith("rank 1 is slow")
 
 
 def test_a_rank_in_a_container_is_judged_by_what_it_has_there(make_cluster):

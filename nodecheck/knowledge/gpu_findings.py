@@ -7,7 +7,7 @@ from typing import TypeVar
 from nodecheck.checking import ok, skip
 from nodecheck.knowledge.gpus import gpu_label
 from nodecheck.model import Finding
-from nodecheck.node.facts.gpu import Gpu, Gpus
+from nodecheck.node.facts.gpu import SWITCH, Gpu, Gpus
 
 Item = TypeVar("Item")
 Fault = TypeVar("Fault")
@@ -58,4 +58,6 @@ def selection(gpus: Sequence[Gpu]) -> str:
 
 
 def reset_advice(gpus: Sequence[Gpu]) -> str:
+    if any(gpu.fabric or (gpu.nvlinks and SWITCH in gpu.nvlinks.peers) for gpu in gpus):
+        return "Drain the host, then reboot it. Behind NVSwitches, a reset must stop Fabric Manager and take all GPUs."
     return f"Drain the host, then reboot it or: sudo nvidia-smi {selection(gpus)} --gpu-reset"

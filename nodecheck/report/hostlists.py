@@ -8,7 +8,9 @@ from nodecheck.model import Finding, Report
 from nodecheck.options import Host
 from nodecheck.words import fold
 
-_OF_THE_JOB = ("nccl.", "dataloader.", "numa.")  # its settings and binding are no reason to drain a node
+# The job's settings, binding, limits and image are no reason to drain a node.
+_CHECKS_OF_THE_JOB = ("nccl.", "dataloader.", "numa.", "allreduce.trials", "gpu.visible", "gpu.ranks", "rdma.access")
+_CAUSES_OF_THE_JOB = ("nccl-", "memlock-", "open-files-", "stack-", "python-", "wrapper-", "rdma-mixed-link-layers")
 
 
 def _blocking(report: Report, strict: bool) -> list[Finding]:
@@ -38,7 +40,8 @@ def drain_notes(report: Report) -> list[str]:
     """The Slurm commands that would take the failed hosts out of service. They are printed, never run."""
     hosts: dict[str | None, list[str]] = defaultdict(list)
     for finding in report.problems:
-        if finding.status == "fail" and finding.hosts and not finding.check.startswith(_OF_THE_JOB):
+        of_the_job = finding.check.startswith(_CHECKS_OF_THE_JOB) or str(finding.cause).startswith(_CAUSES_OF_THE_JOB)
+        if finding.status == "fail" and finding.hosts and not of_the_job:
             hosts[finding.cause] += finding.hosts
     return [
         "To drain: "

@@ -77,3 +77,10 @@ def test_what_looks_wrong_and_is_healthy(state):
 def test_a_card_without_ecc_is_skipped_and_not_passed():
     report = report_with(nothing, servers.geforce_box)
     assert outcome(report, "gpu.memory") == ("skip", "the GPUs do not report memory errors")
+
+
+@pytest.mark.parametrize(("server", "alone"), [(servers.hgx_h100, False), (servers.bridged_pairs, True)])
+def test_one_gpu_is_reset_alone_only_without_nvswitches(server, alone):
+    answering(1, RetiredPagesPendingStatus=1)(machine := server())
+    (found,) = judged(probed(machine), "gpu").problems
+    assert ("--gpu-reset" in found.advice) == alone

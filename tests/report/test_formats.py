@@ -10,7 +10,7 @@ from nodecheck.judge import new_report
 from nodecheck.model import Measurement
 from nodecheck.options import Host
 from nodecheck.report import EXTENSIONS, render
-from nodecheck.report.hostlists import bad_list, good_list
+from nodecheck.report.hostlists import bad_list, drain_notes, good_list
 from nodecheck.report.style import Style
 from nodecheck.report.summary import tally, verdict
 from tests.cluster.fixtures import skip_unless_ci
@@ -155,3 +155,18 @@ def test_host_lists():
     assert good_list(report, hosts, False) == "good slots=8\n"
     report.findings.append(finding("unknown", "host.plugins", "a plugin did not load"))
     assert good_list(report, hosts, False) == ""
+
+
+@pytest.mark.parametrize(
+    ("check", "cause", "drained"),
+    [
+        ("rdma.link-rate", "rdma-link-slow", True),
+        ("net.sockets", "ports-blocked", True),
+        ("net.sockets", "nccl-interface-absent", False),
+        ("allreduce.trials", "setting-harmful", False),
+        ("host.memlock", "memlock-limit", False),
+    ],
+)
+def test_only_a_fault_of_the_node_is_a_reason_to_drain_it(check, cause, drained):
+    report = new_report(["n1"], [finding("fail", check, "", cause=cause, hosts=["n1"])])
+    assert bool(drain_notes(report)) == drained
