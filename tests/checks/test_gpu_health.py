@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.judging import problems
-from tests.synthetic import servers
+from tests.judging import judged, problems
+from tests.synthetic import probed, servers
 from tests.synthetic.faults import answering, logging, nothing, only_problem, outcome, report_with, verdict
 
 BUSY = SimpleNamespace(gpu=100)
