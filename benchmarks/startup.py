@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-RUNS = 40
+RUNS = 100
 
 
 def milliseconds(command: list[str]) -> float:

@@ -79,8 +79,8 @@ def pairs(
         yield skip("two hosts make one pair, with no other to compare it with")
         if should.value is None:
             yield Note(
-                f"{fold(found.hosts)} make one pair, with no figure to hold it to. If {rate(usual.busbw)} is slow for "
-                "their network, either may be the one: a third host would tell, and --expect-busbw sets a figure."
+                f"{fold(found.hosts)} make one pair, with no figure to hold it to. If it is slow and nothing above "
+                "says why, either may be the one: a third host would tell, and --expect-busbw sets a figure."
             )
 
 

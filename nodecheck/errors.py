@@ -1,7 +1,6 @@
 """The one error that users see."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 
 class InputError(Exception):
@@ -10,6 +9,8 @@ class InputError(Exception):
 
 def unknown_name(kind: str, name: str, known: Iterable[str], hint: str = "") -> InputError:
     """The error for a misspelt name, with the nearest right one."""
+    from difflib import get_close_matches  # not above: --help imports this file
+
     nearest = get_close_matches(name, list(known), n=1, cutoff=0.6)
     suggestion = f"Did you mean {nearest[0]!r}?" if nearest else hint
     return InputError(f"unknown {kind} {name!r}. {suggestion}".strip())
