@@ -66,7 +66,8 @@ def problems(report):
 def row(name, speed, report, share):
     (job,) = (host["seen"]["job"] for host in report["facts"]["hosts"].values())
     busy = "/".join(f"{gpu[key]:.0%}" for gpu in job["gpus"][:1] for key in ("busy", "memory_busy", "power"))
-    verdict = ", ".join(finding["cause"] for finding in problems(report)) or report["tables"][0]["rows"][0][-1]
+    ranks = next(table for table in report["tables"] if "verdict" in table["columns"])
+    verdict = ", ".join(finding["cause"] for finding in problems(report)) or ranks["rows"][0][-1]
     return [name, speed and f"{speed:.1f}", busy, verdict, f"{share:.1%}"]
 
 

@@ -26,7 +26,7 @@ _REASONS_AFTER_A_RUN: dict[type[Fact], str] = {
     Breakdowns: "no all_reduce ran",
     Trials: "no all_reduce ran",
     Pairs: "it needs two hosts",
-    Rails: "it needs --level deep, and NCCL on healthy hosts with several RDMA rails",
+    Rails: "rails are measured at --level deep, with NCCL on healthy hosts that have several",
     NcclLog: "NCCL did not run here",
     RdmaCounters: "no RDMA port was loaded",
 }

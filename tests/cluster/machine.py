@@ -120,8 +120,9 @@ class Machine:
         if self._unshare.stdin.closed:
             return
         os.kill(self.pid, signal.SIGKILL)
-        self.signal_all(signal.SIGCONT)  # a frozen nsenter would not reap its child, and process 1 waits for that
-        self._unshare.wait()
+        # A frozen nsenter would not reap its child, and process 1 waits for that. Once woken it may stop itself
+        # again, on seeing that its child had been stopped.
+        wait_until(lambda: self.signal_all(signal.SIGCONT) or not self.alive, f"{self} to end")
         self.signal_all(signal.SIGKILL)
         self._unshare.stdin.close()
         os.close(self._network)
