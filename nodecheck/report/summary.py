@@ -182,7 +182,9 @@ def _figure(group: list[Measurement]) -> Figure:
     text = f"{_span(values)} {first.unit}" + (" busbw" if first.algbw is not None else "")
     if expected := sorted(measured.expected for measured in group if measured.expected is not None):
         text += f" of {_span(expected)} expected"
-    asides = [f"median {figure(median(values))} of {len(values)}"] if len(values) > 2 else []
+    # Suspects are measured again and again, so the median of pairs would be theirs.
+    many = f"{len(values)} runs" if first.scope == "pair" else f"median {figure(median(values))} of {len(values)}"
+    asides = [many] if len(values) > 2 else []
     if len(group) == 1 and first.algbw is not None:
         asides += [f"algbw {figure(first.algbw)}" + (f" at {size(first.bytes)}" if first.bytes else "")]
     text += f" ({', '.join(asides)})" if asides else ""

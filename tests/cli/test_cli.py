@@ -8,6 +8,8 @@ import pytest
 
 from nodecheck import __version__
 from nodecheck.cli import main
+from tests.cluster import why_unavailable
+from tests.cluster.fixtures import skip_unless_ci
 from tests.judging import catalogue
 from tests.running import COMMAND, ROOT, as_json, invoke, spawn
 
@@ -126,6 +128,8 @@ def test_a_file_name_that_is_not_utf_8(tmp_path):
 
 @pytest.mark.cluster
 def test_a_full_disk_leaves_the_old_file_whole(tmp_path):
+    if reason := why_unavailable():
+        skip_unless_ci(reason)
     script = """
         mount -t tmpfs -o size=16k none "$0" && cd "$0" && echo old > r.html && { cat /dev/zero > rest; } 2>/dev/null
         "$@" --output r.html; echo "exit $?"; ls -A; cat r.html"""
