@@ -1,7 +1,7 @@
 """Each GPU's memory is sound, and nothing holds its clocks down."""
 
 from nodecheck.checking import Findings, check, fail, finding, ok, warn
-from nodecheck.knowledge.gpu_findings import by_fault, does, passed, reset_advice, selection
+from nodecheck.knowledge.gpu_findings import STRAGGLER, by_fault, does, passed, reset_advice, selection
 from nodecheck.knowledge.gpus import gpu_label, is_laptop, model_of
 from nodecheck.model import Note, Status
 from nodecheck.node.facts.gpu import (
@@ -17,7 +17,6 @@ from nodecheck.node.facts.gpu import (
 )
 from nodecheck.words import count
 
-_STRAGGLER = "every rank waits for the slowest GPU"
 _RETIRED_LIMIT = 63  # the most that a GPU can retire
 
 _COOLING = "Check the fans, the air flow and the heat sink."
@@ -114,7 +113,7 @@ def slowdown(gpus: Gpus) -> Findings:
             "gpu-slowdown",
             f"{does(gpu_label(group), 'is')} held back by {reason}",
             subject=gpu_label(group),
-            impact=f"the clock can fall to half or less, and {_STRAGGLER}",
+            impact=f"the clock can fall to half or less, and {STRAGGLER}",
             advice=advice,
             evidence=map(_vitals, group),
         )
@@ -167,7 +166,7 @@ def power_limit(gpus: Gpus, *, share: float = 0.95) -> Findings:
             "gpu-power-limit",
             f"{does(gpu_label(group), 'is')} limited to {limit:g} W; {whose} {usual:g} W",
             subject=gpu_label(group),
-            impact=f"it clocks lower under load, and {_STRAGGLER}",
+            impact=f"it clocks lower under load, and {STRAGGLER}",
             advice=f"sudo nvidia-smi {selection(group)} -pl {usual:g}",
             evidence=[gpu.at for gpu in group],
         )
@@ -193,7 +192,7 @@ def clocks(gpus: Gpus, *, share: float = 0.95) -> Findings:
             "gpu-clocks-lowered",
             f"{does(gpu_label(group), 'is')} {text}",
             subject=gpu_label(group),
-            impact=f"it computes that much slower, and {_STRAGGLER}",
+            impact=f"it computes that much slower, and {STRAGGLER}",
             advice=f"sudo nvidia-smi {selection(group)} {option}",
             evidence=[gpu.at for gpu in group],
         )

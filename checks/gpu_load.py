@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from nodecheck.checking import HOSTS, Findings, check, fail, finding, ok, skip, unknown, warn
-from nodecheck.knowledge.gpu_findings import by_fault, reset_advice
+from nodecheck.knowledge.gpu_findings import RESEAT_CARD, STRAGGLER, by_fault, reset_advice
 from nodecheck.knowledge.gpus import gpu_label, is_superchip, model_of
 from nodecheck.knowledge.topology import Link
 from nodecheck.model import Finding, Measurement, Status
@@ -27,8 +27,6 @@ _SLOWDOWNS = (
     (HW_THERMAL | SW_THERMAL, "heat", "Check the fans, the air flow and the heat sink."),
     (HW_SLOWDOWN, "hardware slowdown", "Check its cooling and its power supplies."),
 )
-_STRAGGLER = "every rank waits for the slowest GPU"
-_RESEAT = "Power the host off, and reseat the card, its riser and its cables."
 
 
 class _Test(NamedTuple):
@@ -128,7 +126,7 @@ def _slow(host: str, test: _Test, status: Status, against: str, slowdown: tuple[
         "gpu-slowdown" if slowdown else "gpu-slow",
         f"{label}{f' is held back by {slowdown[0]} and' if slowdown else ''} reaches {test}; {against}",
         subject=label,
-        impact=_STRAGGLER,
+        impact=STRAGGLER,
         advice=slowdown[1] if slowdown else reset_advice([test.gpu]),
         evidence=[f"under load: {one.clock} of {test.gpu.max_clock} MHz, {one.temperature} C" for one in last],
         hosts=[host],
@@ -162,7 +160,7 @@ def copies(
                 f"{gpu_label([gpu])} reaches {worst}; {against}",
                 subject=gpu_label([gpu]),
                 impact="batches, checkpoints and traffic to the network pass that link",
-                advice=_RESEAT,
+                advice=RESEAT_CARD,
                 hosts=[host],
             )
         yield ok(hosts=[host]) if tests else skip("no GPU was loaded", hosts=[host])

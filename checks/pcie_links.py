@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from nodecheck.checking import Findings, check, fail, finding, ok, skip, warn
-from nodecheck.knowledge.gpu_findings import by_fault, does, passed
+from nodecheck.knowledge.gpu_findings import RESEAT_CARD, by_fault, does, passed
 from nodecheck.knowledge.gpus import gpu_label, is_laptop, is_superchip, model_of
 from nodecheck.knowledge.layout import behind, gpu_at, subjects_of
 from nodecheck.knowledge.rails import is_fabric, rail_ports
@@ -17,7 +17,6 @@ from nodecheck.node.facts.rdma import Port, Rdma
 from nodecheck.node.facts.system import System
 from nodecheck.words import count, figure
 
-_RESEAT = "Power the host off, and reseat the card, its riser and its cables."
 _IDLE = Note("A GPU's PCIe link drops to Gen1 at idle to save power, so its speed is judged only under load.")
 _BAD_LINK = ("pcie-link-degraded", "pcie-errors")
 _NOTHING = "no GPU or RDMA adapter shows its PCIe link"
@@ -32,7 +31,7 @@ def gpu_link(gpus: Gpus, pci: Pci | None) -> Findings:
             f"{does(gpu_label(group), 'links')} at PCIe {found}; expected {best}",
             subject=gpu_label(group),
             impact="copies to the host and to NICs get only that share of their speed",
-            advice=_RESEAT,
+            advice=RESEAT_CARD,
             evidence=[gpu.at or gpu.bus_id for gpu in group],
         )
     if not gpus.probed and any(gpu.pcie_generation == 1 and not _slow(gpu) for gpu in gpus.devices):
@@ -101,7 +100,7 @@ def _of_a_paste(below: list[PciDevice]) -> Findings:
         if device.kind is None and device.width and device.max_width and device.width < device.max_width:
             message = f"a device links at PCIe x{device.width}; it can take x{device.max_width}"
             impact = "unless its slot is that narrow by design, it has lost lanes"
-            yield warn("pcie-link-degraded", message, impact=impact, advice=_RESEAT, evidence=[device.at])
+            yield warn("pcie-link-degraded", message, impact=impact, advice=RESEAT_CARD, evidence=[device.at])
 
 
 def _degraded(below: list[PciDevice], pci: Pci, gpus: Gpus | None, rdma: Rdma | None, guest: bool) -> Findings:
@@ -128,7 +127,7 @@ def _degraded(below: list[PciDevice], pci: Pci, gpus: Gpus | None, rdma: Rdma | 
             f"{linking} at PCIe {found}; expected {best}",
             subject=subject,
             impact=f"the link carries {figure(found.bandwidth)} GB/s in place of {figure(best.bandwidth)}",
-            advice=_RESEAT,
+            advice=RESEAT_CARD,
             evidence=[device.at or device.address for device in devices],
         )
 
@@ -222,7 +221,7 @@ def errors(pci: Pci, gpus: Gpus | None, *, corrected_an_hour: int = 60, nonfatal
                 f"the path of {subject} has {found} since boot; expected {f'under {least:,}' if least > 1 else 'none'}",
                 subject=subject,
                 impact="a bad link slows transfers, and can drop the device",
-                advice=_RESEAT,
+                advice=RESEAT_CARD,
                 evidence=[f"{device.address}: {getattr(device, kind):,} {kind}" for device in bad],
             )
     seen = any(device.corrected is not None and device.carries_jobs for device in pci.devices)
@@ -241,7 +240,7 @@ def replays(gpus: Gpus, pci: Pci | None, *, an_hour: int = 60) -> Findings:
             f"{does(gpu_label(bad), 'has')} {most:,} PCIe replays; expected under {limit:,}",
             subject=gpu_label(bad),
             impact="a bad link slows transfers, and can drop the device",
-            advice=_RESEAT,
+            advice=RESEAT_CARD,
             evidence=[gpu.at for gpu in bad],
         )
     yield passed(gpus, "PCIe replays", "pcie_replays")

@@ -4,6 +4,7 @@ from functools import partial
 
 from nodecheck.checking import Findings, check, finding, ok, unknown
 from nodecheck.knowledge import scaling
+from nodecheck.knowledge.bandwidth import bus_factor
 from nodecheck.model import Finding, Measurement, Note, Table
 from nodecheck.node.facts.scaling import Run, Runs
 from nodecheck.words import count, duration, figure
@@ -125,7 +126,7 @@ def _suspects(runs: Runs, run: Run, network: bool) -> list[str]:
     added = scaling.added_seconds(runs, run)
     if added and not runs.params:
         over_nvlink, over_pcie = (
-            added * rate * 1e9 / scaling.traffic_factor(run.gpus) / runs.grad_bytes
+            added * rate * 1e9 / bus_factor("all_reduce", run.gpus) / runs.grad_bytes
             for rate in (NVLINK_BUSBW, PCIE_BUSBW)
         )
         link += f" Over PCIe, the gradients of {_many(over_pcie)} parameters would take that long."
@@ -142,7 +143,7 @@ def _all_reduce_share(runs: Runs, run: Run) -> str | None:
     """How much of a step the gradients' all_reduce can explain, with the sum."""
     gradients, rate = scaling.gradient_gigabytes(runs), scaling.busbw(runs, run.gpus)
     step, added = scaling.step_seconds(runs, run), scaling.added_seconds(runs, run)
-    factor = scaling.traffic_factor(run.gpus)
+    factor = bus_factor("all_reduce", run.gpus)
     if not gradients:
         return f"With --params, this says whether {figure(rate)} GB/s can be the cause." if rate else None
     if not rate:

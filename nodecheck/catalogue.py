@@ -50,9 +50,13 @@ class Catalogue:
 
     def require(self, name: str) -> None:
         """Refuse a name that is no check or family."""
-        known = {name for check in self.checks for name in (check.name, check.family)}
-        if name not in known:
-            raise unknown_name("check or family", name, known, "`nodecheck list` shows them.")
+        if name not in self.names:
+            raise unknown_name("check or family", name, self.names, "`nodecheck list` shows them.")
+
+    @property
+    def names(self) -> set[str]:
+        """Those of the checks and of their families."""
+        return {name for check in self.checks for name in (check.name, check.family)}
 
     @property
     def wanted(self) -> set[type[Fact]]:

@@ -96,7 +96,7 @@ def diagnose_files(paths: Sequence[str], shape: Shape, site: Site) -> Report:
 
 def _as_saved(site: Site, reports: Sequence[Report], alone: bool) -> Site:
     """Judge what the run chose to judge. Its problems that no check here can judge again, a plugin's, stand."""
-    known = {name for check in site.catalogue.checks for name in (check.name, check.family)}
+    known = site.catalogue.names
     standing = [found for report in reports for found in report.problems if found.check not in known]
     if alone and known.issuperset(only := reports[0].only):
         site = site.select(only, [name for name in reports[0].skip if name in known])

@@ -61,7 +61,7 @@ def test_the_settings_shown_are_the_example():
 
 
 def test_every_option_check_and_cause_that_a_command_names_exists():
-    names = {name for check in catalogue().checks for name in (check.name, check.family)}
+    names = catalogue().names
     sources = [*PAGES, *(ROOT / "checks").glob("*.py"), *(ROOT / "nodecheck/knowledge").rglob("*.py")]
     wrong = []
     for page in sources:

@@ -60,6 +60,11 @@ class Expectation:
     wire: float | None = None  # GB/s of a host's ports
 
 
+def bus_factor(collective: str, ranks: int) -> float:
+    """busbw over algbw, as nccl-tests defines it."""
+    return {"all_reduce": 2 * (ranks - 1) / ranks, "alltoall": (ranks - 1) / ranks, "sendrecv": 1}[collective]
+
+
 @lru_cache(maxsize=256)
 def expect(
     hardware: Hardware,

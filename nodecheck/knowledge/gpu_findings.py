@@ -13,6 +13,8 @@ Item = TypeVar("Item")
 Fault = TypeVar("Fault")
 
 NO_GPU = "no NVIDIA GPU"
+STRAGGLER = "every rank waits for the slowest GPU"
+RESEAT_CARD = "Power the host off, and reseat the card, its riser and its cables."
 
 
 def by_fault(items: Iterable[Item], fault_of: Callable[[Item], Fault | None]) -> Iterable[tuple[Fault, list[Item]]]:

@@ -1,6 +1,7 @@
 """What a report says of a run beside its verdict: its figures, and how not to misread them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from nodecheck.knowledge.appraisal import Appraisal
 from nodecheck.knowledge.bandwidth import NIC_SHARE
@@ -15,34 +16,26 @@ _OPTIONS = "say what you have with --gpu, --nodes and --nics."
 def measurements(found: Appraisal, alone: bool) -> Iterator[Measurement]:
     """The plateau, then the curve. A pasted run that is not `alone` of its collective is named by its place."""
     run, point = found.run, found.point
-    name = run.collective or "collective"
     pair = found.nodes == 2 and run.algorithm == "ring"
-    yield Measurement(
-        name=name,
+    of_this_run = partial(
+        Measurement,
+        name=run.collective or "collective",
         hosts=run.hosts,
+        unit="GB/s",
+        algorithm=run.algorithm,
+        subject=None if alone else run.at,
+    )
+    yield of_this_run(
         bytes=point.bytes,
         value=point.busbw,
-        unit="GB/s",
-        expected=round(found.expected, 1) if found.expected else None,
-        algorithm=run.algorithm,
-        scope="host" if found.nodes == 1 else "pair" if pair else "cluster",
-        subject=None if alone else run.at,
         algbw=point.algbw,
+        scope="host" if found.nodes == 1 else "pair" if pair else "cluster",
+        expected=round(found.expected, 1) if found.expected else None,
         transport=run.transport or (describe(found.log) if found.log else None),
         basis=found.expectation.basis + (f", if this is {found.assumed}" if found.assumed else ""),
     )
     for each in run.points if len(run.points) > 1 else ():
-        yield Measurement(
-            name=name,
-            hosts=run.hosts,
-            bytes=each.bytes,
-            value=each.busbw,
-            unit="GB/s",
-            algorithm=run.algorithm,
-            scope="sweep",
-            subject=None if alone else run.at,
-            algbw=each.algbw,
-        )
+        yield of_this_run(bytes=each.bytes, value=each.busbw, algbw=each.algbw, scope="sweep")
 
 
 def remarks(found: Appraisal) -> Iterator[Note]:

@@ -1,5 +1,6 @@
 """The arithmetic of data-parallel training."""
 
+from nodecheck.knowledge.bandwidth import bus_factor
 from nodecheck.node.facts.scaling import Run, Runs
 
 GPUS_A_HOST = 8  # where no report says
@@ -55,14 +56,10 @@ def busbw(runs: Runs, gpus: int) -> float | None:
     return known.across_hosts if spans_hosts(runs, gpus) else known.in_host or known.across_hosts
 
 
-def traffic_factor(gpus: int) -> float:
-    return 2 * (gpus - 1) / gpus
-
-
 def gradient_gigabytes(runs: Runs) -> float | None:
     return runs.params * runs.grad_bytes / 1e9 if runs.params else None
 
 
 def all_reduce_seconds(runs: Runs, gpus: int) -> float | None:
     gradients, rate = gradient_gigabytes(runs), busbw(runs, gpus)
-    return gradients * traffic_factor(gpus) / rate if gradients and rate else None
+    return gradients * bus_factor("all_reduce", gpus) / rate if gradients and rate else None

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from nodecheck.knowledge.bandwidth import Expectation
+from nodecheck.knowledge.bandwidth import Expectation, bus_factor
 from nodecheck.knowledge.hardware import hardware_of
 from nodecheck.knowledge.interfaces import endpoints
 from nodecheck.knowledge.log_errors import first_real
@@ -132,7 +132,7 @@ class Bench:
         points = []
         for timing in group.timings:
             algbw = timing.bytes / timing.seconds / 1e9
-            points.append(Point(timing.bytes, algbw * _bus_factor(job.collective, ranks), algbw, wrong=timing.wrong))
+            points.append(Point(timing.bytes, algbw * bus_factor(job.collective, ranks), algbw, wrong=timing.wrong))
         last = points[-1]
         result.bytes = last.bytes
         result.transport = describe(first_log) if first_log else self._gloo_transport(group)
@@ -169,11 +169,6 @@ class Bench:
 def _kind(job: Job) -> Hashable:
     """Jobs of one kind take about equally long: in one host, in a pair or in more."""
     return min(len(job.hosts), 3), job.sweep
-
-
-def _bus_factor(collective: str, ranks: int) -> float:
-    """As nccl-tests defines it."""
-    return {"all_reduce": 2 * (ranks - 1) / ranks, "alltoall": (ranks - 1) / ranks, "sendrecv": 1}[collective]
 
 
 def _with_logged(breakdown: Breakdown, errors: list[Error]) -> Breakdown:
